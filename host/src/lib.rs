@@ -1,0 +1,6 @@
+//! rowvault moves old records out of a live database.
+
+pub mod config;
+pub mod database;
+pub mod engine;
+pub mod model;

@@ -1,0 +1,17 @@
+//! Plain data that every other layer shares.
+
+mod condition;
+mod error;
+mod name;
+mod period;
+mod report;
+mod schema;
+mod value;
+
+pub use condition::{Comparison, Condition, Literal, Position, Test};
+pub use error::{Error, ErrorKind};
+pub use name::{Lookup, did_you_mean, find_name};
+pub use period::Period;
+pub use report::{Count, Operation, Reason, ReasonCode, Report, RuleReport, Stop, Tally};
+pub use schema::{Column, Event, ForeignKey, Index, Kind, OnDelete, Table, TableName, Trigger};
+pub use value::{Key, Row, Value};

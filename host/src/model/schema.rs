@@ -1,0 +1,200 @@
+//! What a database says about a table.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A table's name, spelled as the database spells it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    /// `None` for the connection's default schema, and only for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl TableName {
+    /// A table of the default schema.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { schema: None, name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// What a column's values mean, across databases. A domain has the kind of its base type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Bool,
+    Int,
+    Float,
+    Decimal,
+    /// Strings, and enums by their labels.
+    Text,
+    Bytes,
+    Date,
+    /// With or without a zone. One without is taken to be in UTC.
+    Timestamp,
+    Json,
+    /// Anything else. Conditions and plugins see its text.
+    #[default]
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// The type as it would stand in `CREATE TABLE`.
+    pub sql_type: String,
+    /// The type of its twin in an archive table: it holds every value exactly, and depends on
+    /// nothing that a user can drop.
+    pub archive_type: String,
+    pub nullable: bool,
+    /// The database computes it, and an insert may not name it.
+    pub generated: bool,
+    /// The type is only a hint, and any value may be of any class, as in SQLite.
+    pub loose: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub name: TableName,
+    /// Every column in the table's order, those that `SELECT *` hides included.
+    pub columns: Vec<Column>,
+    /// The primary key comes first. Partial, invalid and expression indexes are left out.
+    pub indexes: Vec<Index>,
+    /// Hidden columns that tell the rows of a table with no usable key apart and can be walked in
+    /// order: `rowid`, or `ctid` and `tableoid`. Empty where the database has none.
+    pub row_id: Vec<Column>,
+    /// The foreign keys that point at this table, from any schema.
+    pub referenced_by: Vec<ForeignKey>,
+    /// The foreign keys that this table declares.
+    pub references: Vec<ForeignKey>,
+    /// Enabled triggers and rewrite rules, those of its partitions included.
+    pub triggers: Vec<Trigger>,
+    /// Its rows are spread over partitions that statements reach through this table.
+    pub partitioned: bool,
+    /// Tables that inherit from this one, at any depth. Statements on this table do not reach
+    /// their rows: each is moved as a table of its own, since it may have more columns.
+    pub heirs: Vec<TableName>,
+    /// Other names under which rows of this table can be seen: its ancestors and its partitions.
+    pub aliases: Vec<TableName>,
+    /// Reasons why rows cannot be moved out of it safely, each a sentence with its fix.
+    pub obstacles: Vec<String>,
+    /// Set when `referenced_by` may miss keys that this account cannot see: the fix, as a sentence.
+    pub unseen_references: Option<String>,
+    /// `GRANT` statements for what this account lacks to lock and delete its rows.
+    pub missing_grants: Vec<String>,
+    /// Changes whenever the columns, foreign keys, triggers, partitions or heirs do. It is read
+    /// before the rest of this description, so a description is never older than its stamp.
+    pub stamp: String,
+}
+
+impl Table {
+    /// A table that has these columns and nothing else.
+    pub fn new(name: TableName, columns: Vec<Column>) -> Self {
+        Self {
+            name,
+            columns,
+            indexes: Vec::new(),
+            row_id: Vec::new(),
+            referenced_by: Vec::new(),
+            references: Vec::new(),
+            triggers: Vec::new(),
+            partitioned: false,
+            heirs: Vec::new(),
+            aliases: Vec::new(),
+            obstacles: Vec::new(),
+            unseen_references: None,
+            missing_grants: Vec::new(),
+            stamp: String::new(),
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The columns of these names, in that order. A name that the table lacks is passed over.
+    pub fn pick(&self, names: &[String]) -> Vec<Column> {
+        names.iter().filter_map(|name| self.column(name)).cloned().collect()
+    }
+
+    /// The columns that name a row: the primary key, or else the best unique index.
+    pub fn key(&self) -> Option<&[String]> {
+        let unique = || self.indexes.iter().filter(|index| index.unique);
+        unique()
+            .find(|index| index.primary || self.never_null(&index.columns))
+            .or_else(|| unique().next())
+            .map(|index| index.columns.as_slice())
+    }
+
+    /// Whether no two rows can agree in these columns, and none can be NULL.
+    pub fn identifies(&self, columns: &[String]) -> bool {
+        let covers = |index: &Index| index.columns.iter().all(|name| columns.contains(name));
+        self.never_null(columns) && self.indexes.iter().any(|index| index.unique && covers(index))
+    }
+
+    /// Whether an index finds rows by these columns.
+    pub fn is_indexed(&self, columns: &[String]) -> bool {
+        let leads = |index: &Index| index.columns.first().is_some_and(|first| columns.contains(first));
+        self.indexes.iter().any(leads)
+    }
+
+    fn never_null(&self, columns: &[String]) -> bool {
+        columns.iter().all(|name| self.column(name).is_some_and(|column| !column.nullable))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index {
+    pub columns: Vec<String>,
+    pub unique: bool,
+    pub primary: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignKey {
+    pub child: TableName,
+    pub columns: Vec<String>,
+    pub parent: TableName,
+    pub references: Vec<String>,
+    pub on_delete: OnDelete,
+    /// For a key that points at one partition of the described table: SQL that is true of the rows
+    /// in that partition, with the described table under its bare name.
+    pub parent_filter: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OnDelete {
+    Cascade,
+    /// With the columns that are set: all of the key's, unless it lists some.
+    SetNull(Vec<String>),
+    /// `RESTRICT`, `NO ACTION` or `SET DEFAULT`.
+    Restrict,
+}
+
+/// A trigger or rewrite rule. One that fires on several events is listed once for each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trigger {
+    pub name: String,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Insert,
+    /// An update of one of these columns, or of any when there are none.
+    Update(Vec<String>),
+    Delete,
+}
