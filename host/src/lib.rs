@@ -3,4 +3,5 @@
 pub mod config;
 pub mod database;
 pub mod engine;
+pub mod ledger;
 pub mod model;

@@ -1,0 +1,38 @@
+//! A row of the chunk table.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Up to `chunk_size` record keys of one rule: the unit of scheduling.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// Its number within its run, from 1.
+    pub id: u64,
+    pub run: String,
+    pub rule: String,
+    pub state: ChunkState,
+    /// How often it has been claimed.
+    pub attempt: u32,
+    /// The number of the consumer that claimed it last.
+    pub consumer: Option<u64>,
+    pub records: u64,
+    /// CSV with one field for each record. Empty where the run keeps no keys, or they were forgotten.
+    pub keys: String,
+    pub moved: u64,
+    pub kept: u64,
+    pub failed: u64,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChunkState {
+    #[default]
+    Waiting,
+    Running,
+    Done,
+    Error,
+    Cancelled,
+}

@@ -1,0 +1,5 @@
+//! The ledger: runs and their chunks.
+
+mod chunk;
+
+pub use chunk::{Chunk, ChunkState};
