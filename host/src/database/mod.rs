@@ -5,6 +5,9 @@
 //! every error carries an [`ErrorKind`](crate::model::ErrorKind) and never a password.
 
 mod dialect;
+mod open;
+mod pool;
+mod render;
 mod sql;
 
 use std::time::Duration;
@@ -13,6 +16,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 pub use dialect::{Cargo, Dialect, Lock, Own, Picked};
+pub use open::{Options, open};
 pub(crate) use sql::sql;
 pub use sql::{Part, Sql};
 

@@ -1,0 +1,41 @@
+//! From a URL to its back end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Database;
+use crate::model::ErrorKind;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a statement waits for someone else's lock before it fails as `Locked`.
+    pub lock_timeout: Duration,
+    /// The database refuses every change that these connections attempt.
+    pub read_only: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { lock_timeout: Duration::from_secs(2), read_only: false }
+    }
+}
+
+/// Connects to `sqlite:PATH`, `postgres://…` or `mysql://…`, and creates nothing.
+pub async fn open(url: &str, options: &Options) -> Result<Arc<dyn Database>> {
+    let _ = options;
+    let absent = |feature: &str| {
+        ErrorKind::Config.error(format!("this build has no {feature} support; build it with `--features {feature}`"))
+    };
+    match url.split_once(':').map_or("", |(scheme, _)| scheme) {
+        "sqlite" => Err(absent("sqlite")),
+
+        "postgres" | "postgresql" => Err(absent("postgres")),
+
+        "mysql" | "mariadb" => Err(absent("mysql")),
+
+        // The text is not repeated: it may hold a password.
+        _ => Err(ErrorKind::Config.error("the database URL must start with sqlite:, postgres:// or mysql://")),
+    }
+}
