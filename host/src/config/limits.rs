@@ -1,5 +1,7 @@
 //! `[limits]`: the brakes on every operation that writes.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::{Timestamp, civil::Time, tz::TimeZone};
@@ -45,5 +47,40 @@ impl Window {
         } else {
             self.opens <= clock || clock < self.closes
         }
+    }
+}
+
+impl FromStr for Window {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let malformed =
+            || format!("{text:?} is not a window: write 24-hour times and a zone, as in \"22:00-06:00 Europe/Berlin\"");
+        let (opens, rest) = text.split_once(['-', '–']).ok_or_else(malformed)?;
+        let (opens, rest) = (opens.trim(), rest.trim());
+        let (closes, zone) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+        let clock = |text| Time::strptime("%H:%M", text).map_err(|_| malformed());
+        let opens = clock(opens)?;
+        let closes = match closes {
+            "24:00" => Time::midnight(),
+            _ if clock(closes)? == opens => {
+                return Err(format!("{text:?} opens and closes at the same time: leave it out to work all day"));
+            }
+            _ => clock(closes)?,
+        };
+        let zone = match zone.trim() {
+            "" => TimeZone::UTC,
+            name => TimeZone::get(name).map_err(|_| {
+                format!("{text:?} names no known time zone: write one such as \"Europe/Berlin\" or \"UTC\"")
+            })?,
+        };
+        Ok(Self { opens, closes, zone })
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.opens.strftime("%H:%M"), self.closes.strftime("%H:%M"))?;
+        self.zone.iana_name().map_or(Ok(()), |zone| write!(f, " {zone}"))
     }
 }

@@ -1,18 +1,32 @@
 //! The configuration: what `rowvault.toml` says, or an embedder builds as values.
+//!
+//! `file` turns text into values and refuses what has the wrong shape. `validate` refuses values
+//! that make no sense, wherever they came from. Names of tables, columns and plugins are checked
+//! later, by the layers that know them.
 
+mod environment;
+mod file;
 mod limits;
+mod node;
+mod origin;
+mod password;
 mod properties;
 mod rule;
+mod validate;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use environment::escape_variables;
 pub use limits::{Limits, Window};
+use origin::{Origin, Section};
+pub(crate) use password::replace_passwords;
 pub use properties::Properties;
 pub use rule::{Action, PluginUse, Relation, Retention, Rule};
 
-use crate::model::{ErrorKind, Period};
+use crate::model::{Error, Period};
 
 #[derive(Clone)]
 pub struct Config {
@@ -25,14 +39,60 @@ pub struct Config {
     pub plugins: BTreeMap<String, PluginEntry>,
     /// In the order of the file.
     pub rules: Vec<Rule>,
+    origin: Arc<Origin>,
 }
 
 impl Config {
+    /// The defaults and no rules, with the state in `.rowvault` under the current folder.
+    pub fn new(database: impl Into<String>) -> Self {
+        Self {
+            database: database.into(),
+            state: ".rowvault".into(),
+            properties: Properties::default(),
+            limits: Limits::default(),
+            plugins: BTreeMap::new(),
+            rules: Vec::new(),
+            origin: Arc::default(),
+        }
+    }
+
+    /// Reads and validates a configuration file. Its paths are relative to its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Ok(file::parse(&file::read(path)?, Some(path), folder, &|name| std::env::var(name))?)
+    }
+
+    /// Reads and validates the text of a configuration file. Its paths are relative to `base_dir`.
+    pub fn parse(text: &str, base_dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Ok(file::parse(text, None, base_dir.as_ref(), &|name| std::env::var(name))?)
+    }
+
+    /// Checks all that can be checked without the database and the plugins.
+    pub fn validate(&self) -> Result<(), Error> {
+        Ok(validate::config(self)?)
+    }
+
+    /// The database's URL with `***` for its password.
+    pub fn shown_database(&self) -> String {
+        replace_passwords(&self.database, "***")
+    }
+
     /// A configuration error about something that `rule` names. Where the configuration came from
     /// a file, it gives the line on which `word` stands in that rule.
-    pub(crate) fn error_at(&self, rule: &str, word: &str, message: impl std::fmt::Display) -> anyhow::Error {
-        let _ = word;
-        ErrorKind::Config.error(format!("rule {rule}: {message}"))
+    pub(crate) fn error_at(&self, rule: &str, word: &str, message: impl fmt::Display) -> anyhow::Error {
+        self.origin.error(&Section::Rule(rule.to_owned()), word, message)
+    }
+}
+
+/// Leaves out what may hold a secret: passwords, and rules, whose settings can come from the environment.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("database", &self.shown_database())
+            .field("state", &self.state)
+            .field("properties", &self.properties)
+            .finish_non_exhaustive()
     }
 }
 

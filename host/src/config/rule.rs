@@ -31,12 +31,51 @@ pub struct Rule {
     pub renamed_from: Vec<String>,
 }
 
+impl Rule {
+    /// An active rule that archives into `ar_` tables. It is valid once it has `select` or `filter`.
+    pub fn new(name: impl Into<String>, table: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            table: table.into(),
+            active: true,
+            key: Vec::new(),
+            filter: None,
+            select: Vec::new(),
+            on_archive: Vec::new(),
+            on_destroy: Vec::new(),
+            related: Vec::new(),
+            store: "table".into(),
+            retention: None,
+            purge: false,
+            fire_triggers: false,
+            trust_visible_schema: false,
+            rearchive_after: None,
+            renamed_from: Vec::new(),
+        }
+    }
+}
+
 /// One entry of `select`, `on_archive` or `on_destroy`.
 #[derive(Clone, Debug)]
 pub struct PluginUse {
     pub plugin: String,
     /// The entry's other keys.
     pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
+impl PluginUse {
+    /// A use of `plugin` with the settings in a JSON object, or with none for `null`.
+    ///
+    /// # Panics
+    /// When `settings` is any other JSON value, since dropping it could widen what a rule selects.
+    pub fn new(plugin: impl Into<String>, settings: serde_json::Value) -> Self {
+        let settings = match settings {
+            serde_json::Value::Object(settings) => settings,
+            serde_json::Value::Null => serde_json::Map::new(),
+            _ => panic!("the settings of a plugin must be a JSON object"),
+        };
+        Self { plugin: plugin.into(), settings }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +90,14 @@ pub struct Relation {
     /// `where`: the operator's own SQL, on `table`.
     pub filter: Option<String>,
     pub action: Action,
+}
+
+impl Relation {
+    /// The rows of `table` whose `column` points at the rule's table.
+    pub fn new(table: impl Into<String>, column: impl Into<String>, action: Action) -> Self {
+        let (table, columns) = (table.into(), vec![column.into()]);
+        Self { table, columns, parent: None, references: Vec::new(), filter: None, action }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
