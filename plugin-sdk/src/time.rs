@@ -1,7 +1,8 @@
 //! Durations and times in text, read the same way by the host and by every plugin.
 
+use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
-use jiff::{Span, Timestamp, civil::Time, tz::Offset};
+use jiff::{Span, Timestamp, tz::Offset};
 
 /// Reads a length of time such as `90d`, `1h 30min` or `7 years`.
 pub fn parse_duration(text: &str) -> Result<Span, String> {
@@ -20,6 +21,13 @@ pub fn parse_duration(text: &str) -> Result<Span, String> {
 /// Reads an ISO 8601 date, or a date and time with `T` or a blank between them, in UTC unless it
 /// gives an offset.
 pub fn parse_time(text: &str) -> Option<Timestamp> {
+    let (time, offset) = parse_wall_time(text)?;
+    // A timestamp ends a day short of 9999-12-31, which many schemas use for "never".
+    Some(offset.unwrap_or(Offset::UTC).to_timestamp(time).unwrap_or(Timestamp::MAX))
+}
+
+/// Reads what [`parse_time`] does, and gives the time as written, with its offset if it has one.
+pub fn parse_wall_time(text: &str) -> Option<(DateTime, Option<Offset>)> {
     let text = text.trim();
     // ISO 8601 also allows 20200505, which a number of some other meaning could pass for.
     if text.as_bytes().get(4) != Some(&b'-') {
@@ -27,5 +35,5 @@ pub fn parse_time(text: &str) -> Option<Timestamp> {
     }
     let pieces = Pieces::parse(text).ok()?;
     let time = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
-    pieces.to_numeric_offset().unwrap_or(Offset::UTC).to_timestamp(time).ok()
+    Some((time, pieces.to_numeric_offset()))
 }

@@ -1,0 +1,194 @@
+//! Runs WebAssembly plugins in a sandbox, and believes nothing that they answer until it is checked.
+//!
+//! [`Plugins::plan`] turns one entry of a rule into a [`Hook`], which judges batches of records.
+
+mod batch;
+mod compile;
+mod condition;
+mod host;
+mod plan;
+mod sandbox;
+mod source;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::sync::OnceCell;
+
+pub use batch::{Batch, Change, Part, Verdict};
+use compile::{Compiled, Compiler};
+use sandbox::{Instance, Limits};
+use wit::exports::rowvault::plugin::hooks as wire;
+
+use crate::config::{PluginEntry, PluginUse};
+use crate::model::{Condition, ErrorKind, Table, TableName, did_you_mean};
+
+mod wit {
+    wasmtime::component::bindgen!({ path: "wit", imports: { default: trappable } });
+}
+
+/// The bundled plugins and the configured ones. Each is read and compiled when it is first used.
+pub struct Plugins {
+    known: BTreeMap<String, (PluginEntry, OnceCell<Compiled>)>,
+    compiler: Arc<Compiler>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Select,
+    Archive,
+    Destroy,
+}
+
+/// What a plugin plans against.
+pub struct Context<'a> {
+    pub rule: &'a str,
+    pub table: &'a Table,
+    /// The tables whose rows belong to a record.
+    pub related: &'a [&'a Table],
+    pub now: Timestamp,
+}
+
+/// Some columns of one table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Columns {
+    pub table: TableName,
+    pub names: Vec<String>,
+}
+
+/// One use of a plugin by one rule, planned and ready to judge.
+pub struct Hook {
+    pub name: String,
+    pub sha256: String,
+    /// On the rule's table. Select: only records that match are candidates. Destroy: records that
+    /// certainly do not match proceed unasked. Archive: always true.
+    pub condition: Condition,
+    /// The condition decides alone, so there is nothing to judge. Only for [`Stage::Select`].
+    pub exact: bool,
+    /// The record's own row, perhaps with no columns, and then the related tables that it reads.
+    pub reads: Vec<Columns>,
+    /// Those of `reads` that it may change. Empty but for [`Stage::Archive`].
+    pub changes: Vec<Columns>,
+    pool: Arc<Pool>,
+}
+
+/// A hook's instances: as many as were ever busy at once. No other hook sees their memory.
+struct Pool {
+    stage: Stage,
+    compiled: Compiled,
+    limits: Limits,
+    context: wire::Context,
+    access: Vec<wire::Access>,
+    idle: Mutex<Vec<Instance>>,
+}
+
+impl Plugins {
+    /// `cache` is a folder for compiled code, which only this user may be able to write.
+    pub fn new(entries: &BTreeMap<String, PluginEntry>, cache: Option<&Path>) -> Result<Self> {
+        let bundled = source::BUNDLED.iter().map(|(name, _)| (name.to_string(), PluginEntry::default()));
+        let mut known = BTreeMap::new();
+        for (name, entry) in bundled.chain(entries.clone()) {
+            if !entry.allow_hosts.is_empty() {
+                let fix = "this version gives plugins no network; remove allow_hosts";
+                return Err(ErrorKind::Config.error(format!("plugin {name}: {fix}")));
+            }
+            known.insert(name, (entry, OnceCell::new()));
+        }
+        Ok(Self { known, compiler: Arc::new(Compiler::new(cache)) })
+    }
+
+    /// Loads the plugin, calls its `plan` and checks the answer.
+    ///
+    /// An unknown plugin, a bad file, a missing hook and bad settings are [`ErrorKind::Config`].
+    /// A trap, a timeout and an answer that makes no sense are [`ErrorKind::Plugin`].
+    pub async fn plan(&self, usage: &PluginUse, stage: Stage, context: &Context<'_>) -> Result<Hook> {
+        let name = &usage.plugin;
+        let Some((entry, compiled)) = self.known.get(name) else {
+            let hint = did_you_mean(name, &self.known.keys().collect::<Vec<_>>());
+            return Err(ErrorKind::Config.error(format!("there is no plugin {name:?}{hint}")));
+        };
+        let error = |kind: ErrorKind, cause: String| kind.error(format!("plugin {name}: {cause}"));
+
+        let load = || {
+            let (compiler, name, entry) = (self.compiler.clone(), name.clone(), entry.clone());
+            off_thread(move || compiler.compile(&source::read(&name, &entry)?))
+        };
+        let compiled = compiled.get_or_try_init(load).await.map_err(|cause| error(ErrorKind::Config, cause))?.clone();
+
+        let limits = Limits::new(name, entry);
+        let view = plan::View::new(context, entry.allow_columns.as_deref());
+        let context = view.to_wire(usage, stage, context);
+        let start = {
+            let (compiled, limits, context) = (compiled.clone(), limits.clone(), context.clone());
+            off_thread(move || Instance::start(&compiled, limits, &context))
+        };
+        let (instance, needs) = start.await.map_err(|cause| error(ErrorKind::Plugin, cause))?;
+        let needs = needs.map_err(|refusal| {
+            let hint = if entry.allow_columns.is_some() { " (it sees only its allow_columns)" } else { "" };
+            error(ErrorKind::Config, format!("{}{hint}", host::printable(&refusal)))
+        })?;
+
+        let unusable = |cause| error(ErrorKind::Plugin, format!("its plan cannot be used: {cause}"));
+        let (reads, changes) = view.check_access(&needs.access, stage).map_err(unusable)?;
+        let condition = match stage {
+            Stage::Archive => Condition::TRUE,
+            Stage::Select | Stage::Destroy => condition::read(needs.condition, &view.table).map_err(unusable)?,
+        };
+        Ok(Hook {
+            name: name.clone(),
+            sha256: compiled.sha256.clone(),
+            condition,
+            exact: needs.exact && stage == Stage::Select,
+            reads,
+            changes,
+            pool: Arc::new(Pool {
+                stage,
+                compiled,
+                limits,
+                context,
+                access: needs.access,
+                idle: vec![instance].into(),
+            }),
+        })
+    }
+}
+
+impl Hook {
+    /// One verdict for each record. A trap, a limit or a malformed answer fails the whole call as
+    /// [`ErrorKind::Plugin`]; an error about one record is that record's [`Verdict::Fail`].
+    pub async fn judge(&self, batch: Batch) -> Result<Vec<Verdict>> {
+        let pool = self.pool.clone();
+        let verdicts = off_thread(move || pool.judge(batch)).await;
+        verdicts.map_err(|cause| ErrorKind::Plugin.error(format!("plugin {}: {cause}", self.name)))
+    }
+}
+
+impl Pool {
+    fn judge(&self, batch: Batch) -> Result<Vec<Verdict>, String> {
+        let batch = batch.into_wire(&self.access)?;
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle().pop();
+        let mut instance = reused.map_or_else(|| self.start(), Ok)?;
+        // An instance that fails is dropped here, since nothing is known of its state.
+        let answer = instance.judge(self.stage, &batch)?;
+        let verdicts = batch::verdicts(answer, &batch, &self.access, self.stage)
+            .map_err(|cause| format!("its answer is malformed: {cause}"))?;
+        idle().push(instance);
+        Ok(verdicts)
+    }
+
+    fn start(&self) -> Result<Instance, String> {
+        let (instance, needs) = Instance::start(&self.compiled, self.limits.clone(), &self.context)?;
+        needs.map_err(|refusal| host::printable(&refusal))?;
+        Ok(instance)
+    }
+}
+
+/// Compiling and running a plugin can take seconds, which an async thread must not be kept for.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(work)).await.map_err(|error| error.to_string())?
+}

@@ -1,0 +1,79 @@
+//! How a batch of records lies in memory: in columns, so that it enters the sandbox as a few copies.
+
+use crate::Value;
+
+const NULL: u8 = 0;
+const INT: u8 = 1;
+const REAL: u8 = 2;
+const TEXT: u8 = 3;
+const BYTES: u8 = 4;
+
+/// One column of some rows, as `vector` in the WIT world describes it.
+#[derive(Debug, Default)]
+pub struct Vector {
+    pub name: String,
+    pub classes: Vec<u8>,
+    pub numbers: Vec<u64>,
+    pub offsets: Vec<u32>,
+    pub bytes: Vec<u8>,
+}
+
+impl Vector {
+    /// `None` if the values come to 4 GiB.
+    pub fn new<'a>(name: &str, values: impl ExactSizeIterator<Item = Value<'a>>) -> Option<Self> {
+        let rows = values.len();
+        let mut vector = Self { name: name.to_owned(), classes: Vec::with_capacity(rows), ..Self::default() };
+        for (row, value) in values.enumerate() {
+            let (class, number, bytes) = match value {
+                Value::Null => (NULL, None, None),
+                Value::Int(int) => (INT, Some(int.cast_unsigned()), None),
+                Value::Real(real) => (REAL, Some(real.to_bits()), None),
+                Value::Text(text) => (TEXT, None, Some(text.as_bytes())),
+                Value::Bytes(bytes) => (BYTES, None, Some(bytes)),
+            };
+            vector.classes.push(class);
+            if let Some(number) = number {
+                vector.numbers.resize(rows, 0);
+                vector.numbers[row] = number;
+            }
+            if let Some(bytes) = bytes {
+                vector.offsets.resize(rows + 1, 0);
+                vector.bytes.extend_from_slice(bytes);
+            }
+            if let Some(end) = vector.offsets.get_mut(row + 1) {
+                *end = vector.bytes.len().try_into().ok()?;
+            }
+        }
+        Some(vector)
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Value<'_> {
+        let bytes = || &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
+        match self.classes[row] {
+            NULL => Value::Null,
+            INT => Value::Int(self.numbers[row].cast_signed()),
+            REAL => Value::Real(f64::from_bits(self.numbers[row])),
+            TEXT => str::from_utf8(bytes()).map_or_else(|_| Value::Bytes(bytes()), Value::Text),
+            _ => Value::Bytes(bytes()),
+        }
+    }
+}
+
+/// The rows that a batch's records have in one table.
+#[derive(Debug)]
+pub struct Part {
+    pub table: String,
+    /// The record of each row, in ascending order.
+    pub owners: Vec<u32>,
+    pub vectors: Vec<Vector>,
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub ids: Vec<u64>,
+    /// Microseconds since 1970.
+    pub since: Vec<Option<i64>>,
+    /// The records' own rows come first.
+    pub parts: Vec<Part>,
+}
