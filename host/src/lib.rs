@@ -5,4 +5,5 @@ pub mod database;
 pub mod engine;
 pub mod ledger;
 pub mod model;
+pub mod operation;
 pub mod plugin;

@@ -12,6 +12,8 @@ mod origin;
 mod password;
 mod properties;
 mod rule;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,3 @@
+//! What a chunk or a request does.
+
+pub mod init;
