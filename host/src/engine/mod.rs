@@ -1,70 +1,138 @@
 //! The lifecycle: a producer queues chunks, consumers take them, and a watchdog looks on.
+//!
+//! The engine knows nothing of databases. It runs any [`Job`], and accounts for every key that it has queued.
 
+mod brakes;
+mod consumer;
+mod faults;
 mod job;
+mod producer;
+mod retry;
+mod rounds;
+mod run;
+#[cfg(test)]
+mod tests;
+mod throttle;
+mod walk;
+mod watchdog;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use job::{Control, Deferred, Job, Outcome, Signal};
 
+use self::run::Run;
 use crate::config::{Limits, Properties};
-use crate::ledger::Chunk;
+use crate::ledger::{Chunk, Ledger, SledLedger};
 use crate::model::{Operation, Report, RuleReport};
 
-pub struct Engine;
-
-impl Engine {
-    pub fn new(_state: &Path, _properties: Properties, _limits: Limits) -> Self {
-        Self
-    }
-
-    pub async fn run(&self, _work: Work, _options: &RunOptions) -> Result<Report> {
-        bail!("the engine cannot run jobs yet")
-    }
-
-    pub async fn runs(&self) -> Result<Vec<Report>> {
-        bail!("the engine has no ledger yet")
-    }
-
-    pub async fn chunks(&self) -> Result<Vec<Chunk>> {
-        bail!("the engine has no ledger yet")
-    }
-
-    pub async fn forget(&self, _rule: &str) -> Result<()> {
-        bail!("the engine has no ledger yet")
-    }
+/// Runs work. All runs of one engine, and of engines with the same state folder, share the consumer limit.
+pub struct Engine {
+    ledger: Arc<dyn Ledger>,
+    properties: Properties,
+    limits: Limits,
 }
 
-pub fn new_run_id() -> String {
-    format!("{:011x}{:05x}", jiff::Timestamp::now().as_millisecond(), fastrand::u32(..1 << 20))
-}
-
+/// What an operation asks the engine to do.
 pub struct Work {
+    /// From [`new_run_id`].
     pub run: String,
     pub operation: Operation,
+    /// One for each rule, in order. A rule that has an error already is not run.
     pub rules: Vec<RuleReport>,
     pub jobs: Vec<Arc<dyn Job>>,
     pub control: Arc<dyn Control>,
+    /// Whether keys, cursors and error texts may reach the disk. Not so where records are destroyed.
     pub keep_keys: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct RunOptions {
+    /// Make one pass, from where the last one ended, instead of draining the backlog.
     pub once: bool,
+    /// No chunk starts after this long.
     pub time_limit: Option<Duration>,
+    /// For the audit log.
     pub reason: Option<String>,
+    /// Stops the run once the chunks under way are finished.
     pub cancel: CancellationToken,
+    /// Called by one task at a time, which holds up the others: it should return quickly.
     pub progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Progress {
-    Started { run: String },
+    Started {
+        run: String,
+    },
+    /// A rule's account so far, after each queueing and each transaction.
     Rule(RuleReport),
+    /// No chunk can start, for this reason.
     Waiting(String),
     Resumed,
+}
+
+impl Engine {
+    /// Touches no file until a run needs it.
+    pub fn new(state: &Path, properties: Properties, limits: Limits) -> Self {
+        Self { ledger: Arc::new(SledLedger::new(state, properties.max_consumer_workers)), properties, limits }
+    }
+
+    /// What goes wrong with a rule or a record is in the report. Dropping the future interrupts the run.
+    pub async fn run(&self, work: Work, options: &RunOptions) -> Result<Report> {
+        let run = Arc::new(Run::new(self, work, options)?);
+        let _interrupt = run.halt.clone().drop_guard();
+        // A task of its own, so that the run is closed in the ledger even if the caller has gone.
+        tokio::spawn(drive(run)).await?
+    }
+
+    /// Newest first. It creates nothing, and works while other processes run.
+    pub async fn runs(&self) -> Result<Vec<Report>> {
+        self.ledger.runs().await
+    }
+
+    /// The newest run's first, and each run's in the order they were queued.
+    pub async fn chunks(&self) -> Result<Vec<Chunk>> {
+        self.ledger.chunks().await
+    }
+
+    /// Removes a rule's keys, cursors and error texts from the files of the ledger.
+    pub async fn forget(&self, rule: &str) -> Result<()> {
+        self.ledger.forget(rule).await
+    }
+}
+
+async fn drive(run: Arc<Run>) -> Result<Report> {
+    run.begin().await?;
+    let watchdog = tokio::spawn(watchdog::watch(run.clone()));
+    let mut services = JoinSet::new();
+    services.spawn(producer::produce(run.clone()));
+    for _ in 0..run.properties.max_consumer_workers.max(1) {
+        services.spawn(consumer::consume(run.clone()));
+    }
+    while let Some(ended) = services.join_next().await {
+        if let Err(error) = ended.unwrap_or_else(|panic| Err(panic.into())) {
+            run.stop_all_rules(&error);
+        }
+    }
+    watchdog.abort();
+    let _ = watchdog.await;
+    run.end().await
+}
+
+/// Thirteen characters that sort by time: the millisecond, then 22 random bits to tell processes apart.
+pub fn new_run_id() -> String {
+    const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let fresh = Timestamp::now().as_millisecond().unsigned_abs() << 22 | fastrand::u64(..1 << 22);
+    LAST.fetch_max(fresh, Relaxed);
+    let id = LAST.fetch_add(1, Relaxed);
+    (0..13).rev().map(|place| char::from(DIGITS[(id >> (5 * place)) as usize % 32])).collect()
 }

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Key;
+
 /// Up to `chunk_size` record keys of one rule: the unit of scheduling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
@@ -16,7 +18,8 @@ pub struct Chunk {
     /// The number of the consumer that claimed it last.
     pub consumer: Option<u64>,
     pub records: u64,
-    /// CSV with one field for each record. Empty where the run keeps no keys, or they were forgotten.
+    /// CSV with one field for each record; a key of several columns is CSV within its field.
+    /// Empty where the run keeps no keys, or they were forgotten.
     pub keys: String,
     pub moved: u64,
     pub kept: u64,
@@ -35,4 +38,25 @@ pub enum ChunkState {
     Done,
     Error,
     Cancelled,
+}
+
+pub(super) fn keys_as_csv(keys: &[Key]) -> String {
+    csv_line(keys.iter().map(|key| match key.as_slice() {
+        [value] => value.to_text(),
+        values => csv_line(values.iter().map(|value| value.to_text())).into(),
+    }))
+}
+
+fn csv_line(fields: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let mut line = String::new();
+    for field in fields {
+        match field.as_ref() {
+            field if field.is_empty() || field.contains([',', '"', '\n', '\r']) => {
+                line.extend(["\"", &field.replace('"', "\"\""), "\","]);
+            }
+            field => line.extend([field, ","]),
+        }
+    }
+    line.pop();
+    line
 }

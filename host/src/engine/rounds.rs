@@ -1,0 +1,89 @@
+//! Deferred records get further turns once the walks have ended.
+//!
+//! Each round goes the opposite way to the last, so that a chain of records comes apart from whichever end is free.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::Deferred;
+use super::producer::{has_room, into_chunks};
+use super::run::Run;
+use crate::model::{Key, ReasonCode, Tally};
+
+const MOST_DEFERRED: usize = 100_000;
+
+#[derive(Default)]
+pub struct Pile(Vec<Piled>);
+
+pub struct Piled {
+    pub job: usize,
+    /// Its chunk's number and its place there: the order in which it was queued.
+    pub place: (u64, usize),
+    pub record: Deferred,
+}
+
+impl Pile {
+    /// Gives the record back if there is no room for it.
+    pub fn push(&mut self, piled: Piled) -> Option<Deferred> {
+        if self.0.len() >= MOST_DEFERRED {
+            return Some(piled.record);
+        }
+        self.0.push(piled);
+        None
+    }
+
+    pub fn take(&mut self) -> Vec<Piled> {
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl Deferred {
+    /// Counts it with its last reason.
+    pub(super) fn count(self, tally: &mut Tally) {
+        if self.fails { tally.fail(self.reason, 1) } else { tally.keep(self.reason, 1) }
+    }
+}
+
+pub async fn retry_deferred(run: &Run) -> Result<()> {
+    let mut alone = false;
+    while !run.halt.is_cancelled() {
+        let before = run.report().total().moved;
+        let tried = round(run, alone).await?;
+        let moved = run.report().total().moved - before;
+        let contended = |piled: &Piled| matches!(piled.record.reason.code, ReasonCode::Locked | ReasonCode::Changed);
+        if moved == 0 && (alone || !run.state().deferred.0.iter().any(contended)) {
+            break;
+        }
+        // Our own consumers lock each other out, and overtake each other on a chain. One at a time does neither.
+        alone |= moved * 2 < tried;
+    }
+    Ok(())
+}
+
+/// Queues the pile again, waits for the outcome, and tells how many records that was.
+async fn round(run: &Run, alone: bool) -> Result<u64> {
+    let mut pile = run.state().deferred.take();
+    let stopped: Vec<_> = pile.extract_if(.., |piled| !run.is_active(run.jobs[piled.job].rule)).collect();
+    run.state().deferred.0.extend(stopped);
+    pile.sort_by_key(|piled| std::cmp::Reverse(piled.place));
+    let tried = pile.len() as u64;
+
+    let mut by_job = BTreeMap::<usize, Vec<Piled>>::new();
+    pile.into_iter().for_each(|piled| by_job.entry(piled.job).or_default().push(piled));
+    for (job, mut records) in by_job {
+        let keys: Vec<Key> = records.iter().map(|piled| piled.record.key.clone()).collect();
+        let mut queued = 0;
+        for chunk in into_chunks(run, keys) {
+            let room = run.until(|state| if alone { state.open_chunks == 0 } else { has_room(run, state) }).await;
+            if !room || !run.is_active(run.jobs[job].rule) {
+                break;
+            }
+            queued += chunk.len();
+            run.enqueue(job, chunk, true).await?;
+        }
+        run.state().deferred.0.extend(records.drain(queued..));
+    }
+    run.until(|state| state.open_chunks == 0).await;
+    Ok(tried)
+}
