@@ -67,10 +67,6 @@ impl Cursors {
         }
     }
 
-    pub fn forget(&mut self, rule: &str) {
-        self.0.retain(|cursor| cursor.rule != rule);
-    }
-
     fn position(&self, operation: Operation, rule: &str, walk: &str) -> Option<usize> {
         self.0.iter().position(|cursor| cursor.operation == operation && cursor.rule == rule && cursor.walk == walk)
     }
@@ -106,14 +102,17 @@ impl Book {
 
     pub fn obey(&mut self, markers: &Markers) {
         for (rule, token) in markers {
-            if self.forgotten.insert(rule.clone(), token.clone()).as_ref() == Some(token) {
-                continue;
+            if self.forgotten.insert(rule.clone(), token.clone()).as_ref() != Some(token) {
+                self.forget(rule);
             }
-            self.cursors.forget(rule);
-            for entry in self.runs.values_mut() {
-                entry.report.rules.iter_mut().filter(|report| report.rule == *rule).for_each(scrub_report);
-                entry.chunks.values_mut().filter(|chunk| chunk.rule == *rule).for_each(scrub_chunk);
-            }
+        }
+    }
+
+    pub fn forget(&mut self, rule: &str) {
+        self.cursors.0.retain(|cursor| cursor.rule != rule);
+        for entry in self.runs.values_mut() {
+            entry.report.rules.iter_mut().filter(|report| report.rule == rule).for_each(scrub_report);
+            entry.chunks.values_mut().filter(|chunk| chunk.rule == rule).for_each(scrub_chunk);
         }
     }
 

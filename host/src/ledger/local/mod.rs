@@ -305,6 +305,7 @@ impl Ledger for SledLedger {
     }
 
     async fn forget(&self, rule: &str) -> Result<()> {
+        lock(&self.shared.memory).book.forget(rule);
         let (shared, rule) = (self.shared.clone(), rule.to_owned());
         spawn_blocking(move || {
             let (folder, token) = (&shared.folder, folder::unique_name());
