@@ -68,6 +68,7 @@ pub struct RunOptions {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every one is the large variant")]
 pub enum Progress {
     Started {
         run: String,
