@@ -5,6 +5,8 @@
 //! every error carries an [`ErrorKind`](crate::model::ErrorKind) and never a password.
 
 mod dialect;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod open;
 mod pool;
 mod render;

@@ -33,6 +33,9 @@ pub async fn open(url: &str, options: &Options) -> Result<Arc<dyn Database>> {
 
         "postgres" | "postgresql" => Err(absent("postgres")),
 
+        #[cfg(feature = "mysql")]
+        "mysql" | "mariadb" => Ok(Arc::new(super::mysql::MySql::open(url, options).await?)),
+        #[cfg(not(feature = "mysql"))]
         "mysql" | "mariadb" => Err(absent("mysql")),
 
         // The text is not repeated: it may hold a password.
