@@ -137,7 +137,7 @@ impl Terms for MySqlDialect {
             [_] => sql![names, " IN (", Sql::join(keys.iter().map(tuple), ","), ")"],
             // MariaDB does not look up a label that stands in a tuple.
             _ if types.iter().any(|of| matches!(of.shape, Shape::Enum(_) | Shape::Set(_))) => {
-                let equal = |((column, of), value): ((&Column, _), _)| {
+                let equal = |((column, of), value): ((&Column, &Type<'_>), &Value)| {
                     sql![self.column(table, &column.name), " = ", comparable(of, value)]
                 };
                 let each = |key: &Key| render::all(columns.iter().zip(&types).zip(key).map(equal).collect());
