@@ -151,7 +151,7 @@ fn rule(rule: &Rule) -> Checked {
     require(
         rule.filter.is_some() || !rule.select.is_empty(),
         "",
-        "it has neither \"select\" nor \"where\", so it would take every row: add one, or where = \"1 = 1\" if you mean all",
+        "it has neither \"select\" nor \"where\", so it would take every row: add one (where = \"1 = 1\" takes all)",
     )?;
     filter(&rule.filter)?;
     columns("key", &rule.key)?;
