@@ -4,6 +4,8 @@
 //! a result (time zone, date style, float output, quoting, strictness, isolation, durability), and
 //! every error carries an [`ErrorKind`](crate::model::ErrorKind) and never a password.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod ddl;
 mod dialect;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -11,6 +13,8 @@ mod open;
 mod pool;
 mod render;
 mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
 use std::time::Duration;
 

@@ -29,6 +29,9 @@ pub async fn open(url: &str, options: &Options) -> Result<Arc<dyn Database>> {
         ErrorKind::Config.error(format!("this build has no {feature} support; build it with `--features {feature}`"))
     };
     match url.split_once(':').map_or("", |(scheme, _)| scheme) {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => Ok(Arc::new(super::sqlite::Sqlite::open(url, options).await?)),
+        #[cfg(not(feature = "sqlite"))]
         "sqlite" => Err(absent("sqlite")),
 
         "postgres" | "postgresql" => Err(absent("postgres")),

@@ -317,6 +317,19 @@ pub(super) fn ranges_after(terms: &impl Terms, table: &Table, columns: &[Column]
     ranges
 }
 
+/// `test`, in a form that a planner can neither estimate nor serve by an index.
+pub(super) fn opaque(test: Sql) -> Sql {
+    sql!["CASE WHEN ", test, " THEN 1 = 1 ELSE 1 = 0 END"]
+}
+
+/// The filter for one step of a walk. The first step is the planner's, since another index may find
+/// the few rows that there are. If there are more, to gather and sort them all at every step would
+/// be quadratic, so later steps leave it no choice but the index of `columns`.
+pub(super) fn walk_filter(table: &Table, columns: &[Column], filter: &Sql, after: Option<&Key>) -> Sql {
+    let indexed = columns == table.row_id || table.is_indexed(&[columns[0].name.clone()]);
+    if after.is_some() && indexed { opaque(filter.clone()) } else { filter.clone() }
+}
+
 /// [`Session::walk`] along an index.
 pub(super) async fn walk(
     session: &mut dyn Session,
