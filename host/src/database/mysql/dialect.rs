@@ -186,7 +186,7 @@ impl Dialect for MySqlDialect {
     }
 
     fn delete(&self, picked: &Picked<'_>) -> Sql {
-        sql!["DELETE ", self.from(picked.table), " FROM ", self.picked(picked)]
+        rows::delete(self, picked)
     }
 
     fn update(&self, picked: &Picked<'_>, assignments: &[(&Column, Sql)]) -> Sql {

@@ -1,8 +1,8 @@
 //! MySQL 8.0.22 and MariaDB 10.6, and later versions, on InnoDB.
 //!
 //! InnoDB locks every row that a statement *reads* on its way, not only those that match. So each
-//! statement that locks or writes names the index it must use, and looks up whole keys only: a
-//! range would also lock the row behind its end.
+//! statement that locks or writes names the index it must use, and looks up whole keys: a range
+//! would also lock the row behind its end.
 
 mod connection;
 mod ddl;
@@ -31,7 +31,7 @@ use self::dialect::MySqlDialect;
 use self::grants::Grants;
 use self::session::MySqlSession;
 use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, sql};
-use crate::model::{Column, ErrorKind, Table, TableName};
+use crate::model::{Column, ErrorKind, Row, Table, TableName};
 
 pub(super) struct MySql {
     connector: Arc<Connector>,
@@ -80,7 +80,7 @@ impl Database for MySql {
              ORDER BY 1, 2"
         ];
         let rows = self.glance(async |connection| connection.query(list).await).await?;
-        let summary = |row: &Vec<crate::model::Value>| TableSummary {
+        let summary = |row: &Row| TableSummary {
             name: self.dialect.server.table_name(&connection::text(&row[0]), &connection::text(&row[1])),
             rows: row[2].as_int().map_or(0, i64::unsigned_abs),
         };

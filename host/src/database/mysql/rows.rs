@@ -3,14 +3,19 @@
 //! A set is sent as a table value constructor that drives a join, so the server makes one lookup
 //! for each row and touches no other, however small the table and whatever its statistics say.
 
-use super::dialect::{MySqlDialect, collated, force, is_marked, quote, survives};
+use std::collections::HashSet;
+
+use super::dialect::{MySqlDialect, NamedIndex, collated, force, is_marked, quote, survives};
 use super::types::{Shape, Type};
 use super::{statement, terms};
-use crate::database::{Cargo, Dialect, Picked, Sql, render, sql};
-use crate::model::{Column, Key, Table, Value};
+use crate::database::{Cargo, Dialect, Part, Picked, Sql, render, sql};
+use crate::model::{Column, Key, Row, Table, Value};
 
 /// Makes the server compute a derived table once and index it, rather than merge it into the join.
 const MATERIALIZE: &str = " LIMIT 18446744073709551615";
+
+/// From this many rows on, it pays to delete by integer keys without a join.
+const MANY: usize = 100;
 
 /// The primary key, or a unique one that is never NULL.
 fn key(table: &Table) -> Option<Vec<&Column>> {
@@ -49,7 +54,7 @@ pub(super) fn address(dialect: &MySqlDialect, table: &Table) -> Vec<Sql> {
 /// Items that are always 0, and lock the row's entry in each secondary index that a foreign key
 /// points at. A new child waits for that entry alone, and a lock on the row does not cover it.
 fn referenced_entries(dialect: &MySqlDialect, table: &Table) -> Vec<Sql> {
-    let entry = |index: &super::dialect::NamedIndex| {
+    let entry = |index: &NamedIndex| {
         let keys = table.referenced_by.iter().map(|key| &key.references);
         let columns = keys.filter(|columns| index.columns.starts_with(columns)).min_by_key(|columns| columns.len())?;
         let same = columns.iter().map(|name| format!("_rv_entry.{} = {}", quote(name), dialect.column(table, name)));
@@ -79,12 +84,43 @@ pub(super) fn picked(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
     let leads = leads(table);
     let mut tests = vec![sql!["_rv_set._rv_a0 = ", digest(dialect, table)], dialect.uncovered(table).into()];
     for (n, lead) in leads.iter().enumerate() {
-        let distinct: std::collections::HashSet<&Value> = addresses.iter().map(|row| &row[n + 1]).collect();
+        let distinct: HashSet<&Value> = addresses.iter().map(|row| &row[n + 1]).collect();
         let keys: Vec<Key> = distinct.into_iter().map(|value| vec![value.clone()]).collect();
         tests.push(terms::among(dialect, table, std::slice::from_ref(lead), &keys));
     }
     let set = set(vec![part(0, Type::parse("binary(32)"))]);
     sql![dialect.from(table), force(&dialect.indexes(table)), " STRAIGHT_JOIN ", set, " ON ", render::all(tests)]
+}
+
+/// A join notes its rows and then finds each again to delete it, which a plain filter does in one go.
+pub(super) fn delete(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
+    let (table, from) = (picked.table, dialect.from(picked.table));
+    let int = |address: &&Row| if let Value::Int(int) = address[0] { Some(int) } else { None };
+    if let Some([column]) = key(table).as_deref()
+        && matches!(Type::of(column).shape, Shape::Int { .. })
+        && picked.addresses.len() >= MANY
+        && table.columns.len() > 1
+        && let Some(mut ints) = picked.addresses.iter().map(int).collect::<Option<Vec<i64>>>()
+    {
+        ints.sort_unstable();
+        ints.dedup();
+        let (name, count) = (dialect.column(table, &column.name), ints.len());
+        let (low, high) = (ints[0], ints[count - 1]);
+        // Every row of an unbroken run is picked, and the limit ends the scan before the next one.
+        if high.abs_diff(low) == count as u64 - 1 {
+            // This form of `DELETE` takes no `FORCE INDEX`, but in safe mode it never prefers a scan.
+            let delete = match dialect.server.mariadb {
+                true => "SET STATEMENT sql_safe_updates = 1 FOR DELETE",
+                false => "DELETE /*+ SET_VAR(sql_safe_updates = 1) */",
+            };
+            let run = format!("{name} BETWEEN {low} AND {high} ORDER BY {name} LIMIT {count}");
+            return sql![format!("{delete} FROM {from} WHERE {run}")];
+        }
+        let keys = Part::List(ints.into_iter().map(Value::Int).collect());
+        let (force_index, uncovered) = (dialect.force_index(table, &[column]), dialect.uncovered(table));
+        return sql![format!("DELETE {from} FROM {from}{force_index} WHERE {uncovered} AND {name} IN ("), keys, ")"];
+    }
+    sql!["DELETE ", from, " FROM ", dialect.picked(picked)]
 }
 
 /// Joins the rows of `table` whose key stands in `driver` as `_rv_a0`, `_rv_a1` and so on.
@@ -93,7 +129,7 @@ fn by_key(dialect: &MySqlDialect, table: &Table, key: &[&Column], driver: &str) 
         .iter()
         .enumerate()
         .map(|(n, column)| format!("{} = {driver}._rv_a{n}", dialect.column(table, &column.name)));
-    let is_key = |index: &&super::dialect::NamedIndex| index.columns.iter().eq(key.iter().map(|column| &column.name));
+    let is_key = |index: &&NamedIndex| index.columns.iter().eq(key.iter().map(|column| &column.name));
     let force_index = force(dialect.indexes(table).iter().find(is_key));
     sql![" STRAIGHT_JOIN ", dialect.from(table), force_index, " ON ", Sql::join(same, " AND ")]
 }

@@ -52,6 +52,36 @@ async fn rows_are_found_by_any_key_without_touching_a_locked_neighbour() {
     }
 }
 
+#[tokio::test]
+async fn many_rows_are_deleted_without_touching_those_around_and_between_them() {
+    let f = Fixture::new("DO 0").await;
+    let rows: Vec<String> = (0..=301).map(|id| format!("({id})")).collect();
+    for (n, key) in
+        ["id int PRIMARY KEY", "id int PRIMARY KEY, more int", "id int NOT NULL UNIQUE, more int"].iter().enumerate()
+    {
+        f.run(&format!(
+            "CREATE TABLE t{n} ({key}); INSERT INTO t{n} (id) VALUES {}; ANALYZE TABLE t{n}",
+            rows.join(",")
+        ))
+        .await;
+        let table = f.table(&format!("t{n}")).await;
+        for busy in [&[0, 301][..], &[0, 150, 301]] {
+            let (mut application, mut mover) = (f.write().await, f.write().await);
+            for id in busy {
+                application.query(sql![format!("SELECT * FROM t{n} WHERE id = {id} FOR UPDATE")]).await.unwrap();
+            }
+            let rows = f.lock(&mut *mover, &table, sql!["TRUE"], Lock::Skip).await.unwrap();
+            let deleted = mover
+                .execute(f.dialect().delete(&picked(&table, &rows)))
+                .await
+                .unwrap_or_else(|error| panic!("{key}, {busy:?}: {error}"));
+            assert_eq!(deleted as usize, 302 - busy.len());
+            mover.rollback().await;
+            application.rollback().await;
+        }
+    }
+}
+
 /// Selects the address of each child of the picked parents, whose `column` is in its `link`.
 fn children(dialect: &dyn Dialect, parents: &Picked<'_>, column: &str, child: &Table, link: &str) -> Sql {
     let from = Column { name: "_rv_0".into(), ..parents.table.column(column).unwrap().clone() };
