@@ -89,14 +89,7 @@ impl Plugins {
     /// `cache` is a folder for compiled code, which only this user may be able to write.
     pub fn new(entries: &BTreeMap<String, PluginEntry>, cache: Option<&Path>) -> Result<Self> {
         let bundled = source::BUNDLED.iter().map(|(name, _)| (name.to_string(), PluginEntry::default()));
-        let mut known = BTreeMap::new();
-        for (name, entry) in bundled.chain(entries.clone()) {
-            if !entry.allow_hosts.is_empty() {
-                let fix = "this version gives plugins no network; remove allow_hosts";
-                return Err(ErrorKind::Config.error(format!("plugin {name}: {fix}")));
-            }
-            known.insert(name, (entry, OnceCell::new()));
-        }
+        let known = bundled.chain(entries.clone()).map(|(name, entry)| (name, (entry, OnceCell::new()))).collect();
         Ok(Self { known, compiler: Arc::new(Compiler::new(cache)) })
     }
 

@@ -8,7 +8,12 @@ use sha2::{Digest, Sha256};
 
 use crate::config::{PluginEntry, PluginSource};
 
-pub const BUNDLED: &[(&str, &[u8])] = &[];
+pub const BUNDLED: &[(&str, &[u8])] = &[
+    ("age", include_bytes!("../../bundled/age.wasm")),
+    ("query", include_bytes!("../../bundled/query.wasm")),
+    ("redact", include_bytes!("../../bundled/redact.wasm")),
+    ("retain", include_bytes!("../../bundled/retain.wasm")),
+];
 
 const MAX_SIZE: usize = 64 << 20;
 

@@ -1,0 +1,70 @@
+//! Drives a plugin, the same way in the sandbox and in a native test: settings, plan, then batches.
+
+use std::borrow::Cow;
+
+use crate::columnar::Batch;
+use crate::record::Change;
+use crate::{Changes, Context, Plan, Plugin, Record, Result, Stage, Verdict, settings};
+
+pub struct Planned<P> {
+    plugin: P,
+    pub plan: Plan,
+}
+
+#[derive(PartialEq)]
+pub enum Objection {
+    Keep(Cow<'static, str>),
+    Unreadable(Cow<'static, str>),
+    Fail(String),
+}
+
+pub struct Answer {
+    /// 0 to proceed, or n for `objections[n - 1]`.
+    pub verdicts: Vec<u32>,
+    pub objections: Vec<Objection>,
+    pub changes: Vec<Change>,
+}
+
+impl<P: Plugin> Planned<P> {
+    pub fn new(context: &Context, settings: &str) -> Result<Self> {
+        if !P::STAGES.contains(&context.stage) {
+            return Err(context.stage.missing());
+        }
+        let mut plugin: P = settings::read(settings)?;
+        let plan = plugin.plan(context)?;
+        plan.check(context)?;
+        Ok(Self { plugin, plan })
+    }
+
+    pub fn judge(&self, stage: Stage, batch: &Batch) -> Answer {
+        let mut changes = Changes { access: &self.plan.access, made: Vec::new() };
+        let mut objections = Vec::new();
+        let verdicts = (0..batch.ids.len()).map(|index| {
+            let (record, earlier_changes) = (Record::new(batch, index), changes.made.len());
+            let verdict = match stage {
+                Stage::Select => self.plugin.select(&record),
+                Stage::Archive => self.plugin.archive(&record, &mut changes),
+                Stage::Destroy => self.plugin.destroy(&record),
+            };
+            let objection = match verdict {
+                Ok(Verdict::Proceed) => return 0,
+                Ok(Verdict::Keep(reason)) => Objection::Keep(reason),
+                Ok(Verdict::Unreadable(reason)) => Objection::Unreadable(reason),
+                Err(error) => Objection::Fail(error.to_string()),
+            };
+            changes.made.truncate(earlier_changes);
+            number(objection, &mut objections)
+        });
+        Answer { verdicts: verdicts.collect(), objections, changes: changes.made }
+    }
+}
+
+/// Most plugins have a few reasons. Looking no further back keeps the others linear.
+fn number(objection: Objection, objections: &mut Vec<Objection>) -> u32 {
+    let recent = (0..objections.len()).rev().take(8).find(|&n| objections[n] == objection);
+    let index = recent.unwrap_or_else(|| {
+        objections.push(objection);
+        objections.len() - 1
+    });
+    index as u32 + 1
+}
