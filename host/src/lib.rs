@@ -1,9 +1,44 @@
-//! rowvault moves old records out of a live database.
+//! rowvault moves old records out of a live database, keeps them searchable and restorable, and
+//! destroys them when their retention ends.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), rowvault::Error> {
+//! use rowvault::{Archiver, Config, RunOptions};
+//!
+//! let archiver = Archiver::open(Config::load("rowvault.toml")?).await?;
+//! let report = archiver.run(&[], &RunOptions::default()).await?;
+//! println!("{} records archived", report.total().moved);
+//! # Ok(())
+//! # }
+//! ```
 
+mod archiver;
+mod catalog;
 pub mod config;
-pub mod database;
-pub mod engine;
-pub mod ledger;
-pub mod model;
-pub mod operation;
-pub mod plugin;
+mod database;
+mod engine;
+mod ledger;
+mod model;
+mod operation;
+mod plugin;
+mod store;
+
+pub use archiver::Archiver;
+pub use catalog::{AuditEntry, AuditFilter, Counts, Hold};
+pub use config::Config;
+pub use engine::{Progress, RunOptions};
+pub use ledger::{Chunk, ChunkState};
+pub use model::{
+    Count, Error, ErrorKind, Kind, Operation, Period, Reason, ReasonCode, Report, RuleReport, Stop, TableName, Tally,
+    Value,
+};
+pub use operation::Selection;
+pub use operation::destroy::Destruction;
+pub use operation::erase::{Erasure, Receipt};
+pub use operation::hold::Coverage;
+pub use operation::plan::{Plan, PlannedRelation};
+pub use operation::restore::Restoration;
+pub use operation::search::{FoundRow, FoundTable, Search};
+pub use operation::status::{RuleStatus, Status};
+pub use operation::verify::{Difference, DifferenceCode, Verification};
+pub use tokio_util::sync::CancellationToken;

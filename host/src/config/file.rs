@@ -39,6 +39,7 @@ const RULE_KEYS: &[&str] = &[
     "trust_visible_schema",
     "rearchive_after",
     "renamed_from",
+    "renamed_columns",
 ];
 
 pub(super) fn read(path: &Path) -> Result<String> {
@@ -263,6 +264,7 @@ fn rule(node: &Node<'_>) -> Result<Rule> {
             "trust_visible_schema" => rule.trust_visible_schema = entry.bool()?,
             "rearchive_after" => rule.rearchive_after = Some(entry.parse()?),
             "renamed_from" => rule.renamed_from = entry.list(Node::text)?,
+            "renamed_columns" => rule.renamed_columns = renamed_columns(&entry)?.into_iter().collect(),
             "schedule" | "drain" | "destroy_schedule" => {
                 return Err(
                     entry.problem(format!("{NOT_SUPPORTED}: remove it, and start rowvault from cron or a timer"))
@@ -276,6 +278,20 @@ fn rule(node: &Node<'_>) -> Result<Rule> {
         Some(store) if rule.purge => Err(store.error(validate::against_purge("store"))),
         _ => Ok(rule),
     }
+}
+
+/// Takes `"ticket.note" = …` and `ticket.note = …` alike.
+fn renamed_columns(node: &Node<'_>) -> Result<Vec<(String, String)>> {
+    let mut renamed = Vec::new();
+    for entry in node.entries()? {
+        if entry.is_table() {
+            renamed
+                .extend(renamed_columns(&entry)?.into_iter().map(|(old, new)| (format!("{}.{old}", entry.key), new)));
+        } else {
+            renamed.push((entry.key.to_owned(), entry.text()?));
+        }
+    }
+    Ok(renamed)
 }
 
 fn plugin_use(node: &Node<'_>) -> Result<PluginUse> {

@@ -26,15 +26,16 @@ pub use limits::{Limits, Window};
 use origin::{Origin, Section};
 pub(crate) use password::replace_passwords;
 pub use properties::Properties;
-pub use rule::{Action, PluginUse, Relation, Retention, Rule};
+pub use rule::{PluginUse, Relation, Rule};
 
+pub use crate::model::{Action, Retention};
 use crate::model::{Error, Period};
 
 #[derive(Clone)]
 pub struct Config {
     /// `sqlite:PATH`, `postgres://…` or `mysql://…`. It may hold a password: never print it.
     pub database: String,
-    /// The folder of the ledger and the plugin cache.
+    /// The folder of the ledger.
     pub state: PathBuf,
     pub properties: Properties,
     pub limits: Limits,

@@ -1,8 +1,8 @@
 //! `[rules.NAME]`: which records move, with what, where to and for how long.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use crate::model::Period;
+use crate::model::{Action, Period, Retention};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -29,6 +29,8 @@ pub struct Rule {
     pub rearchive_after: Option<Period>,
     /// Earlier names, whose archived records now belong to this rule.
     pub renamed_from: Vec<String>,
+    /// For restore: `table.column` as it was archived, and its name now. Empty if it was dropped.
+    pub renamed_columns: BTreeMap<String, String>,
 }
 
 impl Rule {
@@ -51,6 +53,7 @@ impl Rule {
             trust_visible_schema: false,
             rearchive_after: None,
             renamed_from: Vec::new(),
+            renamed_columns: BTreeMap::new(),
         }
     }
 }
@@ -98,27 +101,4 @@ impl Relation {
         let (table, columns) = (table.into(), vec![column.into()]);
         Self { table, columns, parent: None, references: Vec::new(), filter: None, action }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    /// Move with the record.
-    Archive,
-    /// Set the link to NULL, and set it again on restore.
-    Clear,
-    /// Drop for good.
-    Delete,
-    /// A record that has such rows stays live.
-    Keep,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Retention {
-    #[serde(rename = "for")]
-    pub period: Period,
-    /// The column that it counts from. The time of archiving when absent.
-    #[serde(default)]
-    pub from: Option<String>,
 }

@@ -2,6 +2,7 @@
 
 mod condition;
 mod error;
+mod layout;
 mod name;
 mod period;
 mod report;
@@ -10,8 +11,12 @@ mod value;
 
 pub use condition::{Comparison, Condition, Literal, Position, Test};
 pub use error::{Error, ErrorKind};
+pub use layout::{
+    Action, Census, Layout, RECORDS_PER_BATCH, RecordId, RelationLayout, Retention, Share, TableLayout, batch_of,
+    records_of,
+};
 pub use name::{Lookup, did_you_mean, find_name};
 pub use period::Period;
 pub use report::{Count, Operation, Reason, ReasonCode, Report, RuleReport, Stop, Tally};
 pub use schema::{Column, Event, ForeignKey, Index, Kind, OnDelete, Table, TableName, Trigger};
-pub use value::{Key, Row, Value};
+pub use value::{Key, Row, Value, digest};

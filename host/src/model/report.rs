@@ -42,6 +42,11 @@ impl Report {
     pub fn succeeded(&self) -> bool {
         self.rules.iter().all(|rule| rule.error.is_none() && rule.tally.failed.is_empty())
     }
+
+    /// Whether it succeeded and came to every candidate.
+    pub fn completed(&self) -> bool {
+        self.succeeded() && self.stopped == Some(Stop::Finished) && self.rules.iter().all(|rule| !rule.already_running)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,6 +182,8 @@ pub enum ReasonCode {
     Restored,
     /// The condition reads a column that a plugin changed or that is gone.
     Undecidable,
+    /// No rule of the configuration owns it.
+    Orphaned,
     /// A live row has its key.
     Conflict,
     /// It refers to a row that is not live.

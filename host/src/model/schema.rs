@@ -145,6 +145,15 @@ impl Table {
         self.never_null(columns) && self.indexes.iter().any(|index| index.unique && covers(index))
     }
 
+    /// Whether no two rows share an address: true of all but a MySQL table with no usable key.
+    pub fn has_distinct_addresses(&self) -> bool {
+        !self.row_id.is_empty() || self.key().is_some_and(|key| self.identifies(key))
+    }
+
+    pub fn is_known_as(&self, name: &TableName) -> bool {
+        self.name == *name || self.aliases.contains(name)
+    }
+
     /// Whether an index finds rows by these columns.
     pub fn is_indexed(&self, columns: &[String]) -> bool {
         let leads = |index: &Index| index.columns.first().is_some_and(|first| columns.contains(first));

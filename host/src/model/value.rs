@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// One value in its *exact form*: binding it to a column of the type it was read from gives back
 /// the same stored value.
@@ -68,6 +69,17 @@ impl Value {
             Self::Bytes(bytes) => (5, length(bytes), bytes),
         }
     }
+}
+
+/// A number that stands for these values under this label, the same in every process and release.
+pub fn digest<'a>(label: &str, values: impl IntoIterator<Item = &'a Value>) -> i64 {
+    let mut hasher = Sha256::new_with_prefix(label);
+    for value in values {
+        let (tag, word, bytes) = value.identity();
+        [&[tag][..], &word, bytes].into_iter().for_each(|piece| hasher.update(piece));
+    }
+    let hash = hasher.finalize();
+    i64::from_le_bytes(std::array::from_fn(|n| hash[n]))
 }
 
 /// Equal means stored alike: NaN equals itself, and 0.0 differs from -0.0.

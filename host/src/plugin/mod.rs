@@ -150,6 +150,10 @@ impl Plugins {
 }
 
 impl Hook {
+    pub fn stage(&self) -> Stage {
+        self.pool.stage
+    }
+
     /// One verdict for each record. A trap, a limit or a malformed answer fails the whole call as
     /// [`ErrorKind::Plugin`]; an error about one record is that record's [`Verdict::Fail`].
     pub async fn judge(&self, batch: Batch) -> Result<Vec<Verdict>> {

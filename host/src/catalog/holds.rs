@@ -1,0 +1,81 @@
+//! `rowvault_hold`: legal holds. A released hold stays on record.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Catalog, from_json, stamp, text, time, to_json};
+use crate::database::{Session, sql};
+use crate::model::{Condition, Row, TableName, Value};
+
+/// A named, standing condition on a table. It covers live and archived rows, and later ones.
+#[derive(Clone, Debug, Serialize)]
+pub struct Hold {
+    pub name: String,
+    #[serde(serialize_with = "spell")]
+    pub table: TableName,
+    /// The key or query as it was typed.
+    pub wording: String,
+    /// With relative dates fixed when the hold was placed.
+    #[serde(skip)]
+    pub(crate) condition: Condition,
+    pub placed_at: Timestamp,
+    pub placed_by: String,
+    pub reason: Option<String>,
+    pub released_at: Option<Timestamp>,
+}
+
+fn spell<S: serde::Serializer>(table: &TableName, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(table)
+}
+
+impl Catalog {
+    /// The holds in force. They stay so until the transaction ends if it has [entered](Self::enter).
+    pub async fn holds(&self, session: &mut dyn Session) -> Result<Vec<Hold>> {
+        self.holds_where(session, "released_at IS NULL").await
+    }
+
+    pub async fn all_holds(&self, session: &mut dyn Session) -> Result<Vec<Hold>> {
+        self.holds_where(session, "1 = 1").await
+    }
+
+    async fn holds_where(&self, session: &mut dyn Session, filter: &str) -> Result<Vec<Hold>> {
+        let columns = "SELECT name, on_table, wording, test, placed_at, placed_by, reason, released_at FROM ";
+        let rows =
+            session.query(sql![columns, self.name(&self.tables.hold), " WHERE ", filter, " ORDER BY id"]).await?;
+        let hold = |row: &Row| {
+            Ok(Hold {
+                name: row[0].to_text().into(),
+                table: from_json(&row[1])?,
+                wording: row[2].to_text().into(),
+                condition: from_json(&row[3])?,
+                placed_at: time(&row[4])?,
+                placed_by: row[5].to_text().into(),
+                reason: text(&row[6]),
+                released_at: (!row[7].is_null()).then(|| time(&row[7])).transpose()?,
+            })
+        };
+        rows.iter().map(hold).collect()
+    }
+
+    /// The caller has [entered alone](Self::enter_alone).
+    pub async fn add_hold(&self, session: &mut dyn Session, hold: &Hold) -> Result<()> {
+        let row = [
+            hold.name.as_str().into(),
+            to_json(&hold.table)?,
+            hold.wording.as_str().into(),
+            to_json(&hold.condition)?,
+            stamp(hold.placed_at),
+            hold.placed_by.as_str().into(),
+            hold.reason.clone().into(),
+            Value::Null,
+        ];
+        session.execute(self.insert(&self.tables.hold, row)).await.map(drop)
+    }
+
+    /// Whether there was a hold of that name in force.
+    pub async fn release_hold(&self, session: &mut dyn Session, name: &str, at: Timestamp) -> Result<bool> {
+        let update = sql!["UPDATE ", self.name(&self.tables.hold), " SET released_at = ", stamp(at)];
+        Ok(session.execute(sql![update, " WHERE released_at IS NULL AND name = ", Value::from(name)]).await? > 0)
+    }
+}

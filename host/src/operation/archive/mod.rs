@@ -1,0 +1,226 @@
+//! The move: lock, judge, copy, remove, record, commit.
+//!
+//! One transaction takes some records whole, with their catalog entry, or takes nothing. It
+//! believes nothing that the producer saw: conditions, holds and verdicts are applied to the rows
+//! as they are under its locks.
+
+mod advice;
+mod cut;
+mod gather;
+mod graph;
+mod judge;
+mod recipe;
+mod remove;
+mod selector;
+mod setup;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+pub(super) use advice::{missing_grants, missing_indexes, obstacles, triggers};
+use cut::Cut;
+use gather::{Gatherer, Locking};
+use graph::Graph;
+pub(super) use recipe::Recipe;
+use setup::Ready;
+pub(super) use setup::recipes;
+pub use setup::run;
+
+use super::{Errand, MOST_ROWS};
+use crate::catalog::{Catalog, spell_records};
+use crate::database::{Mode, Session};
+use crate::engine::{Job, Outcome};
+use crate::model::{ErrorKind, Key, RECORDS_PER_BATCH, RecordId, Row};
+use crate::store::Receipt;
+
+/// Moves the records of one rule out of one table.
+pub(super) struct Mover {
+    errand: Arc<Errand>,
+    catalog: Arc<Catalog>,
+    rule: String,
+    walk: String,
+    /// Replaced when the schema changes under a run.
+    ready: Mutex<Arc<Ready>>,
+}
+
+#[async_trait]
+impl Job for Mover {
+    fn rule(&self) -> &str {
+        &self.rule
+    }
+
+    fn walk(&self) -> String {
+        self.walk.clone()
+    }
+
+    async fn candidates(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>> {
+        let ready = Arc::clone(&*self.ready.lock().await);
+        ready.recipe.candidates(&self.errand, after, limit).await
+    }
+
+    async fn process(&self, keys: &[Key]) -> Result<Outcome> {
+        let keys = &keys[..keys.len().min(MOST_ROWS as usize)];
+        let ready = Arc::clone(&*self.ready.lock().await);
+        let recipe = &ready.recipe;
+
+        // A plugin may be slow, so where one writer shuts out all others it judges a snapshot, and
+        // its verdicts stand only if the records are still the same under the write lock.
+        let (session, graph, cut) = if recipe.asks_plugins() && self.errand.database().has_one_writer() {
+            let (snapshot, judged) = self.gather(&ready, keys, Locking::None).await?;
+            snapshot.rollback().await;
+            let cut = Cut::new(recipe, &judged, judge::judge(recipe, &judged, self.errand.now).await?);
+            if cut.records.is_empty() {
+                return Ok(cut.outcome(recipe, &judged, keys.len()));
+            }
+            let (session, graph) = self.lock(&ready, keys).await?;
+            if graph != judged {
+                session.rollback().await;
+                return Err(ErrorKind::Changed.error("it changed while a plugin was judging it"));
+            }
+            (session, graph, cut)
+        } else {
+            let (session, graph) = self.lock(&ready, keys).await?;
+            let cut = Cut::new(recipe, &graph, judge::judge(recipe, &graph, self.errand.now).await?);
+            (session, graph, cut)
+        };
+
+        let outcome = cut.outcome(recipe, &graph, keys.len());
+        if cut.records.is_empty() {
+            session.rollback().await;
+        } else {
+            self.carry_out(session, &ready, &graph, &cut, &outcome).await?;
+        }
+        Ok(outcome)
+    }
+}
+
+impl Mover {
+    /// Locks the records. Finding out which related rows someone else has locked costs a second
+    /// reading of each relation, so that is done only once the quick way has met such a row.
+    async fn lock(&self, ready: &Arc<Ready>, keys: &[Key]) -> Result<(Box<dyn Session>, Graph)> {
+        match self.gather(ready, keys, Locking::Hopeful).await {
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Locked && !ready.recipe.tree.edges.is_empty() => {
+                self.gather(ready, keys, Locking::Careful).await
+            }
+            other => other,
+        }
+    }
+
+    async fn gather(&self, ready: &Arc<Ready>, keys: &[Key], locking: Locking) -> Result<(Box<dyn Session>, Graph)> {
+        let recipe = &ready.recipe;
+        // Shredding now is what leaves no copy in the live table's pages once the record is destroyed.
+        let mut session =
+            self.errand.begin(if locking == Locking::None { Mode::Snapshot } else { Mode::Shred }).await?;
+        if locking != Locking::None {
+            self.catalog.enter(&mut *session).await?;
+        }
+        if !session.pin(&recipe.tree.at(&recipe.written)).await? {
+            session.rollback().await;
+            self.follow_schema(ready).await?;
+            return Err(ErrorKind::Changed.error("the schema changed"));
+        }
+        let gatherer = Gatherer::new(&self.errand, recipe, &mut *session, locking);
+        match gatherer.gather(keys, Some(&self.catalog)).await {
+            Ok(graph) => Ok((session, graph)),
+            Err(error) => {
+                session.rollback().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        mut session: Box<dyn Session>,
+        ready: &Ready,
+        graph: &Graph,
+        cut: &Cut,
+        outcome: &Outcome,
+    ) -> Result<()> {
+        let (recipe, catalog, dialect) = (&ready.recipe, &self.catalog, self.errand.database().dialect());
+        let mut entry = self.errand.entry(if recipe.rule.purge { "purge" } else { "archive" }, Some(&self.rule));
+        entry.counts = (&outcome.tally).into();
+
+        let receipt = match &ready.intake {
+            Some((layout, intake)) => {
+                let now = Timestamp::now();
+                let batch =
+                    catalog.add_batch(&mut *session, layout, &self.errand.run, now, &cut.share(recipe, graph)).await?;
+                let ids: Vec<RecordId> =
+                    (1..=cut.records.len() as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect();
+                entry.record_ids = spell_records(&ids);
+                catalog.save_links(&mut *session, &cut.links(recipe, graph, &ids)).await?;
+                intake.copy(&mut *session, cut.batch(recipe, graph, &ids, now)).await?
+            }
+            None => Receipt::for_purge(),
+        };
+        remove::remove(&mut *session, dialect, recipe, graph, cut, receipt).await?;
+
+        let marks = cut.spent_marks(graph);
+        if !marks.is_empty() {
+            catalog.unmark(&mut *session, &marks).await?;
+        }
+        self.errand.commit(catalog, session, entry).await
+    }
+}
+
+/// Counts what a [`Mover`] would do, and neither locks nor changes anything.
+pub(super) struct Rehearsal {
+    errand: Arc<Errand>,
+    catalog: Option<Arc<Catalog>>,
+    recipe: Arc<Recipe>,
+    /// Rows that several records can reach, which a real run would find gone the second time.
+    counted: Mutex<HashSet<(usize, Row)>>,
+}
+
+impl Rehearsal {
+    pub fn new(errand: &Arc<Errand>, catalog: Option<&Arc<Catalog>>, recipe: &Arc<Recipe>) -> Self {
+        Self {
+            errand: Arc::clone(errand),
+            catalog: catalog.cloned(),
+            recipe: Arc::clone(recipe),
+            counted: Mutex::default(),
+        }
+    }
+}
+
+#[async_trait]
+impl Job for Rehearsal {
+    fn rule(&self) -> &str {
+        &self.recipe.rule.name
+    }
+
+    fn walk(&self) -> String {
+        self.recipe.walk()
+    }
+
+    async fn candidates(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>> {
+        self.recipe.candidates(&self.errand, after, limit).await
+    }
+
+    async fn process(&self, keys: &[Key]) -> Result<Outcome> {
+        let (keys, recipe) = (&keys[..keys.len().min(MOST_ROWS as usize)], &*self.recipe);
+        let mut session = self.errand.begin(Mode::Snapshot).await?;
+        let graph = Gatherer::new(&self.errand, recipe, &mut *session, Locking::None)
+            .gather(keys, self.catalog.as_deref())
+            .await;
+        session.rollback().await;
+        let graph = graph?;
+
+        let mut cut = Cut::new(recipe, &graph, judge::judge(recipe, &graph, self.errand.now).await?);
+        if recipe.shares_rows() {
+            let mut counted = self.counted.lock().await;
+            cut.retain(|node| counted.insert((graph.nodes[node].table, graph.nodes[node].address.clone())));
+        }
+        let mut outcome = cut.outcome(recipe, &graph, keys.len());
+        for deferred in std::mem::take(&mut outcome.deferred) {
+            outcome.tally.keep(deferred.reason, 1);
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,106 @@
+//! The brakes that live outside the process: pause and cancel, the shared rate, and replica lag.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::Context;
+use crate::catalog::Catalog;
+use crate::config::replace_passwords;
+use crate::database::{self, Database, Mode};
+use crate::engine::{Control, Signal};
+
+/// Replicas that were within their lag are trusted for this long.
+const LAG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Brakes {
+    context: Arc<Context>,
+    catalog: Arc<Catalog>,
+    run: String,
+    replicas: Mutex<Replicas>,
+}
+
+struct Replicas {
+    /// One for each URL, once it has been reached.
+    connections: Vec<Option<Arc<dyn Database>>>,
+    last_good: Option<Instant>,
+}
+
+impl Brakes {
+    pub fn new(context: &Arc<Context>, catalog: &Arc<Catalog>, run: &str) -> Self {
+        let replicas = Replicas { connections: vec![None; context.config.limits.replicas.len()], last_good: None };
+        Self {
+            context: Arc::clone(context),
+            catalog: Arc::clone(catalog),
+            run: run.to_owned(),
+            replicas: replicas.into(),
+        }
+    }
+
+    /// Why a replica holds the work up, if one does. One that cannot be asked counts as lagging.
+    async fn lagging(&self) -> Option<String> {
+        let limits = &self.context.config.limits;
+        let mut replicas = self.replicas.lock().await;
+        if replicas.last_good.is_some_and(|checked| checked.elapsed() < LAG_CHECK_INTERVAL) {
+            return None;
+        }
+        for (url, connection) in limits.replicas.iter().zip(&mut replicas.connections) {
+            let trouble = match self.lag(url, connection).await {
+                Ok(lag) if lag <= limits.max_replica_lag() => continue,
+                Ok(_) => format!("is more than {:?} behind", limits.max_replica_lag()),
+                Err(error) => format!("counts as lagging: {error:#}"),
+            };
+            return Some(format!("the replica {} {trouble}", replace_passwords(url, "***")));
+        }
+        replicas.last_good = Some(Instant::now());
+        None
+    }
+
+    async fn lag(&self, url: &str, connection: &mut Option<Arc<dyn Database>>) -> Result<Duration> {
+        let options = database::Options { lock_timeout: self.context.config.limits.lock_timeout(), read_only: true };
+        let replica = match connection {
+            Some(replica) => replica,
+            None => connection.insert(database::open(url, &options).await?),
+        };
+        replica.replica_lag(&*self.context.database).await
+    }
+}
+
+#[async_trait]
+impl Control for Brakes {
+    async fn signal(&self) -> Result<Signal> {
+        let requests = {
+            let mut session = self.context.database.begin(Mode::Glance).await?;
+            self.catalog.requests(&mut *session, &self.run).await?
+        };
+        Ok(match requests {
+            (_, true) => Signal::Cancel,
+            (true, _) => Signal::Wait("paused until `rowvault resume`".to_owned()),
+            _ => self.lagging().await.map_or(Signal::Go, Signal::Wait),
+        })
+    }
+
+    async fn book(&self, cost: Duration) -> Result<Duration> {
+        let mut session = self.context.database.begin(Mode::Write).await?;
+        let wait = self.catalog.book(&mut *session, cost).await?;
+        session.commit().await?;
+        Ok(wait)
+    }
+}
+
+/// For work that writes nothing.
+pub struct NoBrakes;
+
+#[async_trait]
+impl Control for NoBrakes {
+    async fn signal(&self) -> Result<Signal> {
+        Ok(Signal::Go)
+    }
+
+    async fn book(&self, _cost: Duration) -> Result<Duration> {
+        Ok(Duration::ZERO)
+    }
+}

@@ -1,0 +1,85 @@
+//! Destroying archived records: those that are due, and those that an erasure names.
+
+mod destroyer;
+mod retention;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub(super) use destroyer::Destroyer;
+use retention::explain_not_due;
+pub(super) use retention::{due, resolve_retention};
+
+use super::errand::Agenda;
+use super::lot::Lot;
+use super::{Errand, restore};
+use crate::catalog::Catalog;
+use crate::engine::RunOptions;
+use crate::model::{Operation, Report};
+
+/// Which records are due.
+#[derive(Clone, Debug, Default)]
+pub struct Destruction {
+    /// All active rules that have a retention, when empty.
+    pub rules: Vec<String>,
+    /// Go by the rule's retention alone, even where records were archived under a longer one.
+    pub shorten: bool,
+}
+
+/// Destroys what is due, or with no `options` only counts it.
+pub async fn run(errand: &Arc<Errand>, request: &Destruction, options: Option<&RunOptions>) -> Result<Report> {
+    let catalog = Catalog::find(errand.database()).await?.map(Arc::new);
+    let mut agenda = Agenda::new(Operation::Destroy);
+    for rule in errand.rules(&request.rules, |rule| rule.active && rule.retention.is_some())? {
+        let jobs = async {
+            let (mut jobs, mut warnings) = (Vec::new(), Vec::new());
+            if rule.retention.is_none() {
+                warnings.push("it has no retention, so its records are kept for ever".to_owned());
+            }
+            let Some(catalog) = &catalog else { return Ok((jobs, warnings)) };
+            for lot in Lot::all(errand, Some(catalog), |layout| rule.owns(layout)).await? {
+                let walk = due(errand, catalog, rule, lot, request.shorten).await?;
+                warnings.extend(explain_not_due(errand, rule, &walk.lot, request.shorten).await?);
+                jobs.push(
+                    Destroyer::new(errand, catalog, rule, walk, Operation::Destroy, options.is_some())
+                        .asking_plugins(rule)
+                        .await?,
+                );
+            }
+            Ok((jobs, warnings))
+        };
+        agenda.add(&rule.name, jobs.await)?;
+    }
+    carry_out(errand, agenda, catalog.as_ref(), options).await
+}
+
+pub(super) async fn carry_out(
+    errand: &Errand,
+    mut agenda: Agenda,
+    catalog: Option<&Arc<Catalog>>,
+    options: Option<&RunOptions>,
+) -> Result<Report> {
+    let Some(options) = options else { return errand.preview(agenda).await };
+    agenda.keep_keys = false;
+    let report = errand.perform(agenda, catalog, options).await?;
+    if let Some(catalog) = catalog.filter(|_| report.total().moved > 0) {
+        restore::relink_waiting(errand, catalog).await?;
+        leave_no_trace(errand).await?;
+    }
+    Ok(report)
+}
+
+/// Clears the ledger of keys, and the database's files of deleted bytes. Any rule's chunks may name
+/// a destroyed row: as a record that was kept before it moved with another.
+pub(super) async fn leave_no_trace(errand: &Errand) -> Result<()> {
+    let engine = &errand.context.engine;
+    let runs = engine.runs().await?;
+    let ran = runs.iter().flat_map(|run| &run.rules).map(|rule| &rule.rule);
+    for rule in
+        errand.config().rules.iter().map(|rule| &rule.name).chain(ran).collect::<std::collections::BTreeSet<_>>()
+    {
+        engine.forget(rule).await?;
+    }
+    errand.database().scrub().await
+}

@@ -1,0 +1,245 @@
+//! What every operation has to hand: the database, the plugins, the engine, and who asked when.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+
+use super::brakes::{Brakes, NoBrakes};
+use super::schema::Schema;
+use crate::catalog::{AuditEntry, Catalog, Counts};
+use crate::config::{Config, Limits, PluginUse, Rule};
+use crate::database::{self, Database, Mode, Session, Sql, sql};
+use crate::engine::{Engine, Job, RunOptions, Work, new_run_id};
+use crate::model::{ErrorKind, Layout, Operation, Report, RuleReport, Table, did_you_mean};
+use crate::plugin::{self, Hook, Plugins, Stage};
+use crate::store::{self, Store};
+
+/// How often to ask, a second apart, whether a commit whose answer was lost took effect.
+const INQUIRIES: u32 = 10;
+
+/// What lasts from one operation to the next.
+pub struct Context {
+    pub config: Config,
+    pub database: Arc<dyn Database>,
+    pub plugins: Plugins,
+    pub engine: Engine,
+}
+
+impl Context {
+    pub async fn open(config: Config) -> Result<Self> {
+        config.validate()?;
+        let options = database::Options { lock_timeout: config.limits.lock_timeout(), read_only: false };
+        Ok(Self {
+            database: database::open(&config.database, &options).await?,
+            plugins: Plugins::new(&config.plugins, compile_cache().as_deref())?,
+            engine: Engine::new(&config.state, config.properties.clone(), config.limits.clone()),
+            config,
+        })
+    }
+}
+
+/// Compiled plugins belong to the user and not to a database, so that previews change no state.
+fn compile_cache() -> Option<PathBuf> {
+    let home = || std::env::home_dir().map(|home| home.join(".cache"));
+    let caches = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home)?;
+    Some(caches.join("rowvault").join("compiled"))
+}
+
+/// One command or request.
+pub struct Errand {
+    pub context: Arc<Context>,
+    /// Fixed once, so that every chunk is judged against the same cutoffs.
+    pub now: Timestamp,
+    pub run: String,
+    pub actor: String,
+    pub reason: Option<String>,
+    pub(super) schema: Schema,
+}
+
+impl Errand {
+    pub fn new(context: &Arc<Context>, actor: &str, reason: Option<&str>) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(context),
+            now: Timestamp::now(),
+            run: new_run_id(),
+            actor: actor.to_owned(),
+            reason: reason.map(str::to_owned),
+            schema: Schema::new(&context.database),
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.context.config
+    }
+
+    pub fn database(&self) -> &Arc<dyn Database> {
+        &self.context.database
+    }
+
+    pub async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
+        self.database().begin(mode).await
+    }
+
+    /// How many live rows pass `test`.
+    pub(super) async fn count(&self, table: &Table, test: &Sql) -> Result<u64> {
+        let select = sql!["SELECT COUNT(*) FROM ", self.database().dialect().from(table), " WHERE ", test];
+        let rows = self.begin(Mode::Glance).await?.query(select).await?;
+        Ok(rows[0][0].as_int().context("the database answered a count with something else")? as u64)
+    }
+
+    pub fn rule(&self, name: &str) -> Result<&Rule> {
+        let rules = &self.config().rules;
+        rules.iter().find(|rule| rule.name == name).ok_or_else(|| {
+            let names: Vec<&str> = rules.iter().map(|rule| rule.name.as_str()).collect();
+            ErrorKind::Config.error(format!("there is no rule {name:?}{}", did_you_mean(name, &names)))
+        })
+    }
+
+    /// The named rules, once each. With no names, those that `by_default` picks.
+    pub fn rules(&self, names: &[String], by_default: impl Fn(&Rule) -> bool) -> Result<Vec<&Rule>> {
+        names.iter().try_for_each(|name| self.rule(name).map(drop))?;
+        let wanted = |rule: &&Rule| if names.is_empty() { by_default(rule) } else { names.contains(&rule.name) };
+        Ok(self.config().rules.iter().filter(wanted).collect())
+    }
+
+    pub(super) fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
+        store::open(&layout.store, self.database(), self.config().properties.debug)
+    }
+
+    /// Lets each plugin of one of the rule's lists plan.
+    pub(super) async fn hooks(
+        &self,
+        rule: &Rule,
+        stage: Stage,
+        table: &Table,
+        related: &[&Table],
+    ) -> Result<Vec<Hook>> {
+        let uses: &[PluginUse] = match stage {
+            Stage::Select => &rule.select,
+            Stage::Archive => &rule.on_archive,
+            Stage::Destroy => &rule.on_destroy,
+        };
+        let context = plugin::Context { rule: &rule.name, table, related, now: self.now };
+        let mut hooks = Vec::new();
+        for usage in uses {
+            let hook = self.context.plugins.plan(usage, stage, &context).await;
+            hooks.push(hook.map_err(|error| self.locate(rule, &usage.plugin, error))?);
+        }
+        Ok(hooks)
+    }
+
+    /// Points a configuration error at the place where `word` stands in the rule.
+    pub(super) fn locate(&self, rule: &Rule, word: &str, error: anyhow::Error) -> anyhow::Error {
+        match ErrorKind::of(&error) {
+            ErrorKind::Config => self.config().error_at(&rule.name, word, format!("{error:#}")),
+            _ => error,
+        }
+    }
+
+    /// An entry for the audit log, with no counts yet.
+    pub fn entry(&self, action: &str, subject: Option<&str>) -> AuditEntry {
+        AuditEntry {
+            id: 0,
+            time: Timestamp::now(),
+            actor: self.actor.clone(),
+            action: action.to_owned(),
+            subject: subject.map(str::to_owned),
+            run: Some(self.run.clone()),
+            reason: self.reason.clone(),
+            counts: Counts::default(),
+            record_ids: String::new(),
+        }
+    }
+
+    /// Logs `entry` and commits a transaction that has entered the catalog. If the answer to the
+    /// commit is lost, the log tells what became of it.
+    pub async fn commit(&self, catalog: &Catalog, mut session: Box<dyn Session>, mut entry: AuditEntry) -> Result<()> {
+        catalog.log(&mut *session, &mut entry).await?;
+        let lost = match session.commit().await {
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Unreachable => error,
+            other => return other,
+        };
+        let inquire = async || {
+            let mut session = self.begin(Mode::Write).await?;
+            // This waits for the transaction in question, should it still be committing.
+            catalog.enter_alone(&mut *session).await?;
+            let logged = catalog.has_logged(&mut *session, &entry).await;
+            session.rollback().await;
+            logged
+        };
+        for _ in 0..INQUIRIES {
+            match inquire().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => break,
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+        Err(lost)
+    }
+
+    /// Runs the jobs through the producer and the consumers, under the brakes.
+    pub(super) async fn perform(
+        &self,
+        agenda: Agenda,
+        catalog: Option<&Arc<Catalog>>,
+        options: &RunOptions,
+    ) -> Result<Report> {
+        let control: Arc<dyn crate::engine::Control> = match catalog {
+            Some(catalog) => Arc::new(Brakes::new(&self.context, catalog, &self.run)),
+            None => Arc::new(NoBrakes),
+        };
+        let Agenda { operation, rules, jobs, keep_keys } = agenda;
+        let work = Work { run: self.run.clone(), operation, rules, jobs, control, keep_keys };
+        self.context.engine.run(work, options).await
+    }
+
+    /// Runs jobs that change nothing, with a throwaway ledger and no brakes.
+    pub(super) async fn preview(&self, agenda: Agenda) -> Result<Report> {
+        let state = tempfile::tempdir().context("cannot make a temporary folder")?;
+        let engine = Engine::new(state.path(), self.config().properties.clone(), Limits::default());
+        let Agenda { operation, rules, jobs, .. } = agenda;
+        let work =
+            Work { run: self.run.clone(), operation, rules, jobs, control: Arc::new(NoBrakes), keep_keys: false };
+        engine.run(work, &RunOptions::default()).await
+    }
+}
+
+/// The jobs of a run, as they are gathered rule by rule.
+pub(super) struct Agenda {
+    operation: Operation,
+    pub rules: Vec<RuleReport>,
+    pub jobs: Vec<Arc<dyn Job>>,
+    /// Whether the ledger may have the keys. It may not have those of records that are destroyed.
+    pub keep_keys: bool,
+}
+
+impl Agenda {
+    pub fn new(operation: Operation) -> Self {
+        Self { operation, rules: Vec::new(), jobs: Vec::new(), keep_keys: true }
+    }
+
+    /// Adds a rule with its jobs and warnings. A fault of the rule's own stops only that rule.
+    pub fn add<J: Job + 'static>(&mut self, rule: &str, jobs: Result<(Vec<J>, Vec<String>)>) -> Result<()> {
+        let mut report = RuleReport { rule: rule.to_owned(), ..RuleReport::default() };
+        match stops_only_its_rule(jobs)? {
+            Ok((jobs, warnings)) => {
+                self.jobs.extend(jobs.into_iter().map(|job| Arc::new(job) as Arc<dyn Job>));
+                report.warnings = warnings;
+            }
+            Err(error) => report.error = Some(format!("{error:#}")),
+        }
+        self.rules.push(report);
+        Ok(())
+    }
+}
+
+/// The outer error ends the command: the configuration is wrong, or the database is gone.
+pub(super) fn stops_only_its_rule<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if matches!(ErrorKind::of(&error), ErrorKind::Config | ErrorKind::Unreachable) => Err(error),
+        other => Ok(other),
+    }
+}

@@ -1,0 +1,234 @@
+//! Archived records, a layout at a time: where they are, and which of them a condition picks.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Errand;
+use crate::catalog::{Catalog, Hold, Stock};
+use crate::config::Rule;
+use crate::database::{Mode, Session};
+use crate::model::{Census, Condition, ErrorKind, Key, Layout, RecordId, Table, TableName, Tally};
+use crate::store::{ArchivedRow, Filter, Shelf};
+
+/// The records that were archived under one layout.
+pub struct Lot {
+    pub layout: Layout,
+    pub stock: Stock,
+    pub shelf: Box<dyn Shelf>,
+    /// The layout's tables as they are now, where they still exist.
+    pub live: Vec<Option<Arc<Table>>>,
+}
+
+/// A condition as it applies to a lot.
+#[derive(Default)]
+pub struct Sieve {
+    /// Picks the records that match.
+    pub certain: Vec<Filter>,
+    /// Picks those too, and the records of which that cannot be told.
+    pub possible: Vec<Filter>,
+    /// Why not, for each column at fault.
+    pub doubts: BTreeSet<String>,
+}
+
+impl Rule {
+    pub(super) fn owns(&self, layout: &Layout) -> bool {
+        self.name == layout.rule || self.renamed_from.contains(&layout.rule)
+    }
+}
+
+/// The tables that the rule used to archive and that no longer exist: its table's former names.
+pub async fn former_tables(errand: &Errand, catalog: &Catalog, rule: &Rule, table: &Table) -> Result<Vec<TableName>> {
+    let layouts = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
+    let mut former = BTreeSet::new();
+    for root in layouts.iter().filter(|layout| rule.owns(layout)).map(Layout::root) {
+        if !table.is_known_as(&root.name) && errand.schema.describe(&root.name).await?.is_none() {
+            former.insert(root.name.clone());
+        }
+    }
+    Ok(former.into_iter().collect())
+}
+
+impl Lot {
+    /// The lots that have records, oldest first, among the layouts that `wanted` picks.
+    pub async fn all(
+        errand: &Errand,
+        catalog: Option<&Catalog>,
+        wanted: impl Fn(&Layout) -> bool,
+    ) -> Result<Vec<Self>> {
+        let Some(catalog) = catalog else { return Ok(Vec::new()) };
+        let mut session = errand.begin(Mode::Glance).await?;
+        let (mut stock, layouts) = (catalog.stock(&mut *session).await?, catalog.layouts(&mut *session).await?);
+        drop(session);
+        let mut lots = Vec::new();
+        for mut layout in layouts {
+            let Some(stock) = stock.remove(&layout.id).filter(|stock| stock.records > 0 && wanted(&layout)) else {
+                continue;
+            };
+            let shelf = errand.store(&layout)?.shelf(&layout).await?;
+            let live = live_tables(errand, &layout).await?;
+            for (table, live) in layout.tables.iter_mut().zip(live.iter()) {
+                table.aliases.extend(live.iter().flat_map(|live| live.aliases.iter().chain([&live.name])).cloned());
+            }
+            lots.push(Self { layout, stock, shelf, live });
+        }
+        Ok(lots)
+    }
+
+    /// Applies a condition on `table` to the rows of that table, wherever they are in a record.
+    pub fn sieve(&self, table: &TableName, condition: &Condition) -> Sieve {
+        let mut sieve = Sieve::default();
+        for place in self.layout.places_of(table) {
+            self.sift(place, false, condition, &mut sieve);
+        }
+        sieve
+    }
+
+    /// Applies a condition to each record's own row.
+    pub fn sieve_roots(&self, condition: &Condition) -> Sieve {
+        let mut sieve = Sieve::default();
+        self.sift(0, true, condition, &mut sieve);
+        sieve
+    }
+
+    fn sift(&self, place: usize, root_only: bool, condition: &Condition, sieve: &mut Sieve) {
+        let table = &self.layout.tables[place];
+        // A column that came later was NULL in these rows, unless it is an old one under a new name.
+        let came_later = |name: &str| {
+            let only_grew = |live: &Arc<Table>| table.columns.iter().all(|column| live.column(&column.name).is_some());
+            table.column(name).is_none()
+                && self.live[place].as_ref().is_some_and(|live| live.column(name).is_some() && only_grew(live))
+        };
+        let condition = condition.with_nulls(&came_later);
+        let unknown = |name: &str| !table.has_intact(name);
+        for name in condition.columns().into_iter().filter(|name| unknown(name)) {
+            sieve.doubts.insert(match table.column(name) {
+                Some(_) => format!("a plugin changed {}.{name} on archiving", table.name),
+                None => format!("they were archived without {}.{name}", table.name),
+            });
+        }
+        for (filters, generous) in [(&mut sieve.certain, false), (&mut sieve.possible, true)] {
+            let condition = condition.assuming(&unknown, generous);
+            if condition != Condition::FALSE {
+                filters.push(Filter { place, root_only, condition });
+            }
+        }
+    }
+
+    /// Picks the records that a hold covers.
+    pub fn held_by(&self, hold: &Hold) -> Vec<Filter> {
+        self.sieve(&hold.table, &hold.condition).possible
+    }
+
+    /// As [`Shelf::read`], with NULL for a column that these rows were archived without.
+    pub async fn read(
+        &self,
+        session: &mut dyn Session,
+        filter: &Filter,
+        records: &[RecordId],
+        names: &[String],
+    ) -> Result<Vec<ArchivedRow>> {
+        let present: Vec<bool> =
+            names.iter().map(|name| self.layout.tables[filter.place].column(name).is_some()).collect();
+        let stored: Vec<String> =
+            names.iter().zip(&present).filter(|(_, present)| **present).map(|(name, _)| name.clone()).collect();
+        let mut rows = self.shelf.read(session, filter, records, &stored).await?;
+        for row in rows.iter_mut().filter(|_| stored.len() < names.len()) {
+            let mut values = std::mem::take(&mut row.values).into_iter();
+            row.values =
+                present.iter().map(|present| present.then(|| values.next()).flatten().unwrap_or_default()).collect();
+        }
+        Ok(rows)
+    }
+
+    /// Counts the records as moved, unless they are too much for one transaction.
+    pub async fn measure(&self, session: &mut dyn Session, records: &[RecordId], tally: &mut Tally) -> Result<Census> {
+        if records.is_empty() {
+            return Ok(Census::new());
+        }
+        let (census, bytes) = self.shelf.measure(session, records).await?;
+        super::check_size(records.len(), census.values().flat_map(|share| &share.rows).sum(), bytes)?;
+        tally.moved = records.len() as u64;
+        for (place, table) in self.layout.tables.iter().enumerate() {
+            let rows = census.values().map(|share| share.rows[place]).sum();
+            tally.rows.extend((rows > 0).then(|| (table.name.to_string(), rows)));
+        }
+        Ok(census)
+    }
+
+    pub async fn count(&self, session: &mut dyn Session, filters: &[Filter]) -> Result<u64> {
+        self.shelf.count(session, filters, self.stock.span.clone()).await
+    }
+}
+
+/// Where the rule's own table is gone, the table that the rule names now is its successor.
+pub async fn live_tables(errand: &Errand, layout: &Layout) -> Result<Vec<Option<Arc<Table>>>> {
+    let mut live = Vec::new();
+    for table in &layout.tables {
+        live.push(errand.schema.describe(&table.name).await?);
+    }
+    if let (None, Some(rule)) = (&live[0], errand.config().rules.iter().find(|rule| rule.owns(layout))) {
+        live[0] = errand.schema.resolve_if_present(&rule.table).await?;
+    }
+    Ok(live)
+}
+
+/// Some records of a lot, as a producer walks them.
+pub struct Walk {
+    pub lot: Lot,
+    /// Ascending.
+    pub spans: Vec<RangeInclusive<RecordId>>,
+    pub filters: Vec<Filter>,
+}
+
+impl Walk {
+    pub fn new(lot: Lot, filters: Vec<Filter>) -> Self {
+        Self { spans: vec![lot.stock.span.clone()], lot, filters }
+    }
+
+    pub fn name(&self) -> String {
+        format!("layout {}", self.lot.layout.id)
+    }
+
+    /// Up to `limit` records after `after`. Fewer means that there are no more.
+    pub async fn records(&self, errand: &Errand, after: RecordId, limit: usize) -> Result<Vec<RecordId>> {
+        let mut session = errand.begin(Mode::Glance).await?;
+        let mut records = Vec::new();
+        for span in self.spans.iter().filter(|span| *span.end() > after) {
+            let rest = (after + 1).max(*span.start())..=*span.end();
+            records.extend(self.lot.shelf.find(&mut *session, &self.filters, rest, limit - records.len()).await?);
+            if records.len() == limit {
+                break;
+            }
+        }
+        Ok(records)
+    }
+
+    pub async fn candidates(&self, errand: &Errand, after: Option<&Key>, limit: usize) -> Result<Vec<Key>> {
+        let after = after.map(record_of).transpose()?.unwrap_or(0);
+        Ok(self.records(errand, after, limit).await?.into_iter().map(|record| vec![record.into()]).collect())
+    }
+
+    pub async fn count(&self, session: &mut dyn Session) -> Result<u64> {
+        let mut count = 0;
+        for span in &self.spans {
+            count += self.lot.shelf.count(session, &self.filters, span.clone()).await?;
+        }
+        Ok(count)
+    }
+}
+
+fn record_of(key: &Key) -> Result<RecordId> {
+    key.first()
+        .and_then(|id| id.as_int())
+        .ok_or_else(|| ErrorKind::Other.error("a chunk holds a key that is no record id"))
+}
+
+/// The first keys of a chunk, as many as one transaction could take, as ascending record ids.
+pub fn first_records(keys: &[Key]) -> Result<Vec<RecordId>> {
+    let mut records = keys.iter().take(super::MOST_ROWS as usize).map(record_of).collect::<Result<Vec<_>>>()?;
+    records.sort_unstable();
+    Ok(records)
+}

@@ -1,0 +1,129 @@
+//! Finds the records that cannot come back as they were, before any row is inserted.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+
+use super::target::{Target, Targets};
+use crate::database::{Dialect, Session, Sql, sql};
+use crate::model::{ForeignKey, Reason, ReasonCode, RecordId, Table, Value};
+use crate::operation::lot::Lot;
+use crate::store::Source;
+
+/// A record refers to a row that is not live. `provider` is the record that would bring it.
+struct Need {
+    record: RecordId,
+    provider: Option<RecordId>,
+    reason: Reason,
+}
+
+pub async fn refusals(
+    session: &mut dyn Session,
+    dialect: &dyn Dialect,
+    lot: &Lot,
+    targets: &Targets,
+    records: &[RecordId],
+) -> Result<BTreeMap<RecordId, Reason>> {
+    let (mut refused, mut needs) = (BTreeMap::new(), Vec::new());
+    if records.is_empty() {
+        return Ok(refused);
+    }
+    for (place, target) in targets.tables.iter().enumerate() {
+        // Only a column whose type has changed, and not just grown, can round or cut a value.
+        let archived_as = |column: usize| &lot.layout.tables[place].columns[column].archive_type;
+        let narrowed = target.columns.iter().filter(|(column, live)| {
+            *archived_as(*column) != live.archive_type && !dialect.widens(archived_as(*column), &live.archive_type)
+        });
+        let narrowed: Vec<_> = narrowed.collect();
+        if narrowed.is_empty() && target.parents.is_empty() {
+            continue;
+        }
+        let source = lot.shelf.source(place, records).await?;
+        for (column, live) in narrowed {
+            let archived = &source.columns[*column];
+            let fits = dialect.fits(sql!["_rv_rows.", dialect.quote(&archived.name)], archived, live);
+            let select = sql![
+                "SELECT DISTINCT _rv_record FROM (",
+                &source.select,
+                ") AS _rv_rows WHERE (",
+                fits,
+                ") IS NOT TRUE"
+            ];
+            let message =
+                format!("a value does not fit {}.{}, which is now {}", target.live.name, live.name, live.sql_type);
+            for row in session.query(select).await.context(message.clone())? {
+                refused.insert(record(&row[0])?, ReasonCode::Rejected.because(&message));
+            }
+        }
+        for (key, parent) in target.live.references.iter().zip(&target.parents) {
+            let Some(parent) = parent else { continue };
+            let coming = match targets.tables.iter().position(|other| other.live.is_known_as(&key.parent)) {
+                Some(place) => Some((&targets.tables[place], lot.shelf.source(place, records).await?)),
+                None => None,
+            };
+            let Some(select) = orphans(dialect, (target, &source), key, parent, coming.as_ref()) else { continue };
+            let message = format!(
+                "{}.{} refers to a row of {} that is not live: restore that first",
+                key.child,
+                key.columns.join(", "),
+                key.parent
+            );
+            needs.extend(group(session.query(select).await?, &ReasonCode::MissingParent.because(message))?);
+        }
+    }
+    loop {
+        let unmet = needs.extract_if(.., |need| need.provider.is_none_or(|provider| refused.contains_key(&provider)));
+        let unmet: Vec<Need> = unmet.collect();
+        if unmet.is_empty() {
+            return Ok(refused);
+        }
+        for need in unmet {
+            refused.entry(need.record).or_insert(need.reason);
+        }
+    }
+}
+
+/// Selects, for each link to a row that is not live, its record and that of a parent among the
+/// rows that are `coming`, or NULL. `None` if the key has a column that is not restored.
+fn orphans(
+    dialect: &dyn Dialect,
+    child: (&Target, &Source),
+    key: &ForeignKey,
+    parent: &Table,
+    coming: Option<&(&Target, Source)>,
+) -> Option<Sql> {
+    let links: Vec<Sql> =
+        key.columns.iter().map(|name| child.0.value(dialect, child.1, "_rv_rows", name)).collect::<Option<_>>()?;
+    let equal = |parents: Vec<Sql>| {
+        Sql::join(parents.into_iter().zip(&links).map(|(parent, link)| sql![parent, " = ", link]), " AND ")
+    };
+    let coming = coming.and_then(|(target, source)| {
+        let values = key
+            .references
+            .iter()
+            .map(|name| target.value(dialect, source, "_rv_coming", name))
+            .collect::<Option<_>>()?;
+        Some(sql![" LEFT JOIN (", &source.select, ") AS _rv_coming ON ", equal(values)])
+    });
+    let provider = if coming.is_some() { "_rv_coming._rv_record" } else { "NULL" };
+    let linked = Sql::join(links.iter().map(|link| sql![link, " IS NOT NULL"]), " AND ");
+    let live = equal(key.references.iter().map(|name| dialect.column(parent, name).into()).collect());
+    Some(sql![
+        format!("SELECT DISTINCT _rv_rows._rv_record, {provider} FROM ("),
+        &child.1.select,
+        ") AS _rv_rows",
+        coming.unwrap_or_default(),
+        sql![" WHERE ", linked, " AND NOT EXISTS (SELECT 1 FROM ", dialect.from(parent), " WHERE ", live, ")"],
+    ])
+}
+
+/// Each row is a need of its own, unless the record brings the parent itself.
+fn group(rows: Vec<Vec<Value>>, reason: &Reason) -> Result<Vec<Need>> {
+    let need =
+        |row: &Vec<Value>| Ok(Need { record: record(&row[0])?, provider: row[1].as_int(), reason: reason.clone() });
+    rows.iter().filter(|row| row[0] != row[1]).map(need).collect()
+}
+
+fn record(value: &Value) -> Result<RecordId> {
+    value.as_int().context("the store holds a record id that cannot be read")
+}

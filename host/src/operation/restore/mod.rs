@@ -1,0 +1,254 @@
+//! Restore: the move backwards. Claim, check, insert, relink, remove, record, commit.
+//!
+//! A record comes back whole or not at all, and never over a live row.
+
+mod check;
+mod relink;
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+pub(super) use relink::relink_waiting;
+use target::Targets;
+
+use super::Errand;
+use super::errand::Agenda;
+use super::lot::{Lot, Walk, first_records};
+use super::schema::parents_first;
+use super::selection::{Selection, Subject};
+use crate::catalog::{Catalog, Departure, spell_records};
+use crate::config::Rule;
+use crate::database::{Mode, Session};
+use crate::engine::{Deferred, Job, Outcome, RunOptions};
+use crate::model::{Census, Condition, ErrorKind, Key, Operation, ReasonCode, RecordId, Report, Tally, digest};
+use crate::store::Filter;
+
+/// Which of a rule's records to bring back.
+#[derive(Clone, Debug)]
+pub enum Restoration {
+    /// Those with a row of the rule's table that is selected.
+    Selected(Selection),
+    /// Those that one run archived.
+    Run(String),
+}
+
+pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, options: &RunOptions) -> Result<Report> {
+    let rule = errand.rule(rule)?;
+    let catalog = Catalog::find(errand.database()).await?.map(Arc::new);
+    let lots = Lot::all(errand, catalog.as_deref(), |layout| rule.owns(layout)).await?;
+    let mut undecidable = Tally::default();
+    let walks = walks(errand, catalog.as_deref(), rule, lots, request, &mut undecidable).await?;
+
+    let mut agenda = Agenda::new(Operation::Restore);
+    let jobs = async {
+        let (mut jobs, mut warnings) = (Vec::new(), BTreeSet::new());
+        for (walk, catalog) in walks.into_iter().zip(catalog.iter().cycle()) {
+            let targets = Targets::new(errand, catalog, rule, &walk.lot.layout).await?;
+            warnings.extend(targets.warnings.iter().cloned());
+            let (errand, catalog) = (Arc::clone(errand), Arc::clone(catalog));
+            jobs.push(Restorer { errand, catalog, rule: rule.clone(), walk, targets: Arc::new(targets).into() });
+        }
+        for job in &jobs {
+            job.catalog.expect_restores(&job.walk.lot.layout).await?;
+        }
+        Ok((jobs, warnings.into_iter().collect()))
+    };
+    agenda.add(&rule.name, jobs.await)?;
+
+    let mut report = errand.perform(agenda, catalog.as_ref(), options).await?;
+    let tally = &mut report.rules[0].tally;
+    tally.add(&undecidable);
+    if let Some(catalog) = catalog.as_ref().filter(|_| tally.moved > 0) {
+        tally.add(&relink_waiting(errand, catalog).await?);
+    }
+    Ok(report)
+}
+
+/// The lots that have something to restore. A key or a run that names nothing is an error.
+async fn walks(
+    errand: &Errand,
+    catalog: Option<&Catalog>,
+    rule: &Rule,
+    lots: Vec<Lot>,
+    request: &Restoration,
+    undecidable: &mut Tally,
+) -> Result<Vec<Walk>> {
+    let mut session = errand.begin(Mode::Glance).await?;
+    let nothing =
+        |what: String| Err(ErrorKind::Config.error(format!("the archive of rule {} has no {what}", rule.name)));
+    let whole = |lot| Walk::new(lot, vec![Filter::root(Condition::TRUE)]);
+    let mut walks = Vec::new();
+    match request {
+        Restoration::Selected(Selection::All) => walks.extend(lots.into_iter().map(whole)),
+        Restoration::Run(run) => {
+            for (lot, catalog) in lots.into_iter().zip(catalog.iter().cycle()) {
+                let spans = catalog.spans_of_run(&mut *session, &lot.layout, run).await?;
+                walks.extend((!spans.is_empty()).then(|| Walk { spans, ..whole(lot) }));
+            }
+            if walks.is_empty() {
+                return nothing(format!("records from the run {run:?}"));
+            }
+        }
+        Restoration::Selected(selection) => {
+            let subject = Subject::of_rule(errand, rule, None, &lots).await?;
+            let condition = subject.condition(errand, selection, false).await?;
+            for key in if let Selection::Keys(keys) = selection { &keys[..] } else { &[] } {
+                let condition = subject.condition(errand, &Selection::Keys(vec![key.clone()]), false).await?;
+                let mut found = 0;
+                for lot in &lots {
+                    found += lot.count(&mut *session, &lot.sieve(subject.name(), &condition).possible).await?;
+                }
+                if found == 0 {
+                    return nothing(format!("record with the key {key:?}"));
+                }
+            }
+            for lot in lots {
+                let sieve = lot.sieve(subject.name(), &condition);
+                if let Some(count) = sieve.undecidable(&mut *session, &lot).await? {
+                    undecidable.fail(count.reason, count.records);
+                }
+                let walk = Walk::new(lot, sieve.certain);
+                if !walk.records(errand, 0, 1).await?.is_empty() {
+                    walks.push(walk);
+                }
+            }
+        }
+    }
+    Ok(walks)
+}
+
+struct Restorer {
+    errand: Arc<Errand>,
+    catalog: Arc<Catalog>,
+    rule: Rule,
+    walk: Walk,
+    /// Replaced when the schema changes under a run.
+    targets: Mutex<Arc<Targets>>,
+}
+
+#[async_trait]
+impl Job for Restorer {
+    fn rule(&self) -> &str {
+        &self.rule.name
+    }
+
+    fn walk(&self) -> String {
+        self.walk.name()
+    }
+
+    async fn candidates(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Key>> {
+        self.walk.candidates(&self.errand, after, limit).await
+    }
+
+    async fn process(&self, keys: &[Key]) -> Result<Outcome> {
+        let (lot, catalog, dialect) = (&self.walk.lot, &self.catalog, self.errand.database().dialect());
+        let targets = Arc::clone(&*self.targets.lock().await);
+        let wanted = first_records(keys)?;
+        let mut outcome = Outcome { taken: wanted.len(), ..Outcome::default() };
+
+        let mut session = self.errand.begin(Mode::Shred).await?;
+        catalog.enter(&mut *session).await?;
+        if !session.pin(&targets.live()).await? {
+            session.rollback().await;
+            self.errand.schema.forget().await;
+            *self.targets.lock().await = Arc::new(Targets::new(&self.errand, catalog, &self.rule, &lot.layout).await?);
+            return Err(ErrorKind::Changed.error("the schema changed"));
+        }
+        let mut records = lot.shelf.claim(&mut *session, &wanted).await?;
+        outcome.tally.gone = (wanted.len() - records.len()) as u64;
+        let mut census = lot.measure(&mut *session, &records, &mut outcome.tally).await?;
+
+        let refused: BTreeMap<RecordId, _> = check::refusals(&mut *session, dialect, lot, &targets, &records).await?;
+        if !refused.is_empty() {
+            records.retain(|record| !refused.contains_key(record));
+            outcome.tally = Tally { gone: outcome.tally.gone, ..Tally::default() };
+            census = lot.measure(&mut *session, &records, &mut outcome.tally).await?;
+        }
+        for (record, reason) in refused {
+            match reason.code {
+                ReasonCode::MissingParent => {
+                    outcome.deferred.push(Deferred { key: vec![record.into()], reason, fails: true })
+                }
+                _ => outcome.tally.fail(reason, 1),
+            }
+        }
+        if records.is_empty() {
+            session.rollback().await;
+            return Ok(outcome);
+        }
+
+        self.insert(&mut *session, &targets, &records, &census).await?;
+        outcome.tally.links = relink::relink(&self.errand, catalog, &mut *session, &records).await?;
+        self.mark(&mut *session, &records).await?;
+        lot.shelf.remove(&mut *session, &records, &census).await?;
+        catalog.deduct(&mut *session, &census, Departure::Restored).await?;
+
+        let mut entry = self.errand.entry("restore", Some(&self.rule.name));
+        (entry.counts, entry.record_ids) = ((&outcome.tally).into(), spell_records(&records));
+        self.errand.commit(catalog, session, entry).await?;
+        Ok(outcome)
+    }
+}
+
+impl Restorer {
+    /// Parents first.
+    async fn insert(
+        &self,
+        session: &mut dyn Session,
+        targets: &Targets,
+        records: &[RecordId],
+        census: &Census,
+    ) -> Result<()> {
+        let expected = |place: usize| census.values().map(|share| share.rows[place]).sum::<u64>();
+        let (live, dialect) = (targets.live(), self.errand.database().dialect());
+        let order = parents_first(&live);
+        let mut places = order.clone().unwrap_or_else(|| (0..live.len()).collect());
+        places.retain(|&place| expected(place) > 0);
+
+        let mut inserts = Vec::new();
+        for &place in &places {
+            inserts.push(targets.tables[place].insert(dialect, &self.walk.lot.shelf.source(place, records).await?));
+        }
+        let mut counts = Vec::new();
+        if order.is_some() {
+            for (insert, &place) in inserts.into_iter().zip(&places) {
+                counts.push(
+                    session
+                        .execute(insert)
+                        .await
+                        .with_context(|| format!("cannot put it back into {}", live[place].name))?,
+                );
+            }
+        } else {
+            counts = session.execute_together(inserts).await.context("cannot put it back")?;
+        }
+        for (place, count) in places.into_iter().zip(counts) {
+            if count != expected(place) {
+                let message = format!(
+                    "{} took {count} rows instead of {}, so that was rolled back",
+                    live[place].name,
+                    expected(place)
+                );
+                return Err(ErrorKind::Rejected.error(message));
+            }
+            session.advance_sequences(live[place]).await?;
+        }
+        Ok(())
+    }
+
+    /// Marks every row of the rule's table, since each would be a candidate again.
+    async fn mark(&self, session: &mut dyn Session, records: &[RecordId]) -> Result<()> {
+        let lot = &self.walk.lot;
+        let rows = Filter { place: 0, root_only: false, condition: Condition::TRUE };
+        let rows = lot.shelf.read(session, &rows, records, &lot.layout.witness).await?;
+        let label = lot.layout.root().name.to_string();
+        let marks: BTreeSet<_> = rows.iter().map(|row| (digest(&label, &row.values), row.record)).collect();
+        self.catalog.mark(session, &Vec::from_iter(marks), Timestamp::now()).await
+    }
+}

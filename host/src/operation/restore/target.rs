@@ -1,0 +1,136 @@
+//! The live tables that a layout's rows go back into, which may have changed since.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::catalog::Catalog;
+use crate::config::Rule;
+use crate::database::{Dialect, Mode, Sql, sql};
+use crate::model::{Column, ErrorKind, Event, Layout, Table, TableLayout};
+use crate::operation::Errand;
+use crate::operation::lot::live_tables;
+use crate::operation::schema::resolve_column;
+use crate::store::Source;
+
+pub struct Targets {
+    /// One for each of the layout's tables.
+    pub tables: Vec<Target>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Target {
+    pub live: Arc<Table>,
+    /// Each archived column that is restored, by its place in the layout, and its live column.
+    pub columns: Vec<(usize, Column)>,
+    /// The tables that it refers to, one for each of `live.references`, where they exist.
+    pub parents: Vec<Option<Arc<Table>>>,
+}
+
+impl Targets {
+    pub async fn new(errand: &Errand, catalog: &Catalog, rule: &Rule, layout: &Layout) -> Result<Self> {
+        let refuse = |message: String| ErrorKind::Refused.error(message);
+        let history = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
+        let mut targets = Self { tables: Vec::new(), warnings: Vec::new() };
+        for (table, live) in layout.tables.iter().zip(live_tables(errand, layout).await?) {
+            let live = live.ok_or_else(|| {
+                refuse(format!("{} no longer exists: create it again to restore into it", table.name))
+            })?;
+            if let Some(obstacle) = live.obstacles.first() {
+                return Err(refuse(obstacle.clone()));
+            }
+            if let Some(trigger) =
+                live.triggers.iter().find(|trigger| trigger.event == Event::Insert && !rule.fire_triggers)
+            {
+                let message = format!(
+                    "a restore would fire {} on {}: if it should, set fire_triggers = true",
+                    trigger.name, live.name
+                );
+                return Err(refuse(message));
+            }
+            let later = history.iter().filter(|later| later.id > layout.id).flat_map(|later| &later.tables);
+            let later: Vec<&TableLayout> = later.filter(|later| later.name == table.name).collect();
+            let mut columns = Vec::new();
+            for (place, column) in table.columns.iter().enumerate() {
+                match successor(errand, rule, table, &live, &later, &column.name)? {
+                    Some(column) if column.generated => {}
+                    Some(column) => columns.push((place, column.clone())),
+                    None => targets
+                        .warnings
+                        .push(format!("{}.{} was dropped, so records come back without it", table.name, column.name)),
+                }
+            }
+            let mut parents = Vec::new();
+            for key in &live.references {
+                parents.push(errand.schema.describe(&key.parent).await?);
+            }
+            targets.tables.push(Target { live, columns, parents });
+        }
+        Ok(targets)
+    }
+
+    pub fn live(&self) -> Vec<&Table> {
+        self.tables.iter().map(|target| &*target.live).collect()
+    }
+}
+
+/// The live column that an archived one goes back into, or `None` if it was dropped.
+///
+/// A rename looks like a drop and an add, and taking it for that would lose the column's values. So
+/// a new column of the same type in the same place stops the restore until the rule says which it is.
+fn successor<'a>(
+    errand: &Errand,
+    rule: &Rule,
+    table: &TableLayout,
+    live: &'a Table,
+    later: &[&TableLayout],
+    name: &str,
+) -> Result<Option<&'a Column>> {
+    let qualified = format!("{}.{name}", table.name);
+    match (live.column(name), rule.renamed_columns.get(&qualified)) {
+        (Some(column), _) => return Ok(Some(column)),
+        (None, Some(new)) if new.is_empty() => return Ok(None),
+        (None, Some(new)) => {
+            return Ok(live.column(&resolve_column(live, new).map_err(|error| errand.locate(rule, new, error))?));
+        }
+        (None, None) => {}
+    }
+    let survives = |column: &&Column| table.column(&column.name).is_some() && live.column(&column.name).is_some();
+    let place = |columns: &[Column], name: &str| {
+        columns.iter().take_while(|column| column.name != name).filter(survives).count()
+    };
+    let could_be_it = |new: &&Column| {
+        let seen_apart = later.iter().any(|later| later.column(name).is_some() == later.column(&new.name).is_some());
+        table.column(&new.name).is_none()
+            && !seen_apart
+            && table.column(name).is_some_and(|old| old.kind == new.kind && !old.generated)
+            && place(&live.columns, &new.name) == place(&table.columns, name)
+    };
+    match live.columns.iter().find(could_be_it) {
+        None => Ok(None),
+        Some(new) => Err(ErrorKind::Refused.error(format!(
+            "{qualified} is gone, and {0} stands in its place. If it was renamed, give the rule \
+             renamed_columns = {{ {qualified:?} = {0:?} }}; if it was dropped, {{ {qualified:?} = \"\" }}",
+            new.name
+        ))),
+    }
+}
+
+impl Target {
+    /// An archived column of `source`, which goes by `alias`, as its live column would hold it.
+    pub fn value(&self, dialect: &dyn Dialect, source: &Source, alias: &str, live: &str) -> Option<Sql> {
+        let (place, column) = self.columns.iter().find(|(_, column)| column.name == live)?;
+        let archived = &source.columns[*place];
+        Some(dialect.convert(sql![alias, ".", dialect.quote(&archived.name)], archived, column))
+    }
+
+    pub fn insert(&self, dialect: &dyn Dialect, source: &Source) -> Sql {
+        let columns: Vec<&Column> = self.columns.iter().map(|(_, column)| column).collect();
+        let values = columns.iter().filter_map(|column| self.value(dialect, source, "_rv_rows", &column.name));
+        dialect.insert(
+            &self.live,
+            &columns,
+            sql!["SELECT ", Sql::join(values, ", "), " FROM (", &source.select, ") AS _rv_rows"],
+        )
+    }
+}
