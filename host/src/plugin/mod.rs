@@ -9,6 +9,8 @@ mod host;
 mod plan;
 mod sandbox;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
