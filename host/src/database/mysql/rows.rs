@@ -99,6 +99,7 @@ pub(super) fn delete(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
     if let Some([column]) = key(table).as_deref()
         && matches!(Type::of(column).shape, Shape::Int { .. })
         && picked.addresses.len() >= MANY
+        // A table that is all key may be scanned whatever the statement says.
         && table.columns.len() > 1
         && let Some(mut ints) = picked.addresses.iter().map(int).collect::<Option<Vec<i64>>>()
     {
@@ -108,13 +109,8 @@ pub(super) fn delete(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
         let (low, high) = (ints[0], ints[count - 1]);
         // Every row of an unbroken run is picked, and the limit ends the scan before the next one.
         if high.abs_diff(low) == count as u64 - 1 {
-            // This form of `DELETE` takes no `FORCE INDEX`, but in safe mode it never prefers a scan.
-            let delete = match dialect.server.mariadb {
-                true => "SET STATEMENT sql_safe_updates = 1 FOR DELETE",
-                false => "DELETE /*+ SET_VAR(sql_safe_updates = 1) */",
-            };
             let run = format!("{name} BETWEEN {low} AND {high} ORDER BY {name} LIMIT {count}");
-            return sql![format!("{delete} FROM {from} WHERE {run}")];
+            return sql![format!("DELETE FROM {from} WHERE {run}")];
         }
         let keys = Part::List(ints.into_iter().map(Value::Int).collect());
         let (force_index, uncovered) = (dialect.force_index(table, &[column]), dialect.uncovered(table));
