@@ -11,6 +11,8 @@ mod dialect;
 mod mysql;
 mod open;
 mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod render;
 mod sql;
 #[cfg(feature = "sqlite")]

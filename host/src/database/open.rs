@@ -24,23 +24,17 @@ impl Default for Options {
 
 /// Connects to `sqlite:PATH`, `postgres://…` or `mysql://…`, and creates nothing.
 pub async fn open(url: &str, options: &Options) -> Result<Arc<dyn Database>> {
-    let _ = options;
-    let absent = |feature: &str| {
-        ErrorKind::Config.error(format!("this build has no {feature} support; build it with `--features {feature}`"))
-    };
     match url.split_once(':').map_or("", |(scheme, _)| scheme) {
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Arc::new(super::sqlite::Sqlite::open(url, options).await?)),
-        #[cfg(not(feature = "sqlite"))]
-        "sqlite" => Err(absent("sqlite")),
-
-        "postgres" | "postgresql" => Err(absent("postgres")),
-
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => Ok(Arc::new(super::postgres::Postgres::open(url, options).await?)),
         #[cfg(feature = "mysql")]
         "mysql" | "mariadb" => Ok(Arc::new(super::mysql::MySql::open(url, options).await?)),
-        #[cfg(not(feature = "mysql"))]
-        "mysql" | "mariadb" => Err(absent("mysql")),
-
+        scheme if ["sqlite", "postgres", "postgresql", "mysql", "mariadb"].contains(&scheme) => {
+            Err(ErrorKind::Config
+                .error(format!("this build has no {scheme} support; build it with the default features")))
+        }
         // The text is not repeated: it may hold a password.
         _ => Err(ErrorKind::Config.error("the database URL must start with sqlite:, postgres:// or mysql://")),
     }

@@ -56,13 +56,7 @@ pub(super) trait Terms: Dialect {
 
     /// `text` is an operand read as text, and `part` is in lower case.
     fn contains(&self, text: Sql, position: Position, part: &str) -> Sql {
-        let part = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-        let pattern = match position {
-            Position::Start => format!("{part}%"),
-            Position::Anywhere => format!("%{part}%"),
-            Position::End => format!("%{part}"),
-        };
-        sql![text, " LIKE ", Value::Text(pattern), " ESCAPE '!'"]
+        like(text, position, part)
     }
 
     /// A comparison of an operand read as text, for a planner that would misjudge it.
@@ -212,6 +206,16 @@ fn test(terms: &impl Terms, table: &Table, column: &Column, test: &Test) -> Resu
             sql![operand(reading), sign(*comparison), terms.operand(table, other, reading)]
         }
     })
+}
+
+pub(super) fn like(text: Sql, position: Position, part: &str) -> Sql {
+    let part = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+    let pattern = match position {
+        Position::Start => format!("{part}%"),
+        Position::Anywhere => format!("%{part}%"),
+        Position::End => format!("%{part}"),
+    };
+    sql![text, " LIKE ", Value::Text(pattern), " ESCAPE '!'"]
 }
 
 fn is_numeric(column: &Column) -> bool {

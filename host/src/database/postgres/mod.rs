@@ -1,0 +1,115 @@
+//! PostgreSQL.
+//!
+//! No setting and no prepared statement outlives a transaction, so a pooler may stand in between.
+
+mod address;
+mod connection;
+mod ddl;
+mod describe;
+mod dialect;
+mod error;
+mod replica;
+mod session;
+mod terms;
+mod tls;
+mod types;
+mod walk;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use self::address::Address;
+use self::connection::Server;
+use self::dialect::PostgresDialect;
+use self::session::PostgresSession;
+use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, sql};
+use crate::model::{Column, ErrorKind, Table, TableName, Value};
+
+pub(super) struct Postgres {
+    server: Arc<Server>,
+    dialect: Arc<PostgresDialect>,
+}
+
+impl Postgres {
+    pub async fn open(url: &str, options: &Options) -> Result<Self> {
+        let server = Arc::new(Server::new(Address::parse(url)?, options.clone()));
+        let connection = server.connect().await?;
+        let Some(schema) = connection.schema.clone() else {
+            return Err(ErrorKind::Config.error(
+                "this account can use no schema of its search_path; GRANT USAGE ON SCHEMA to it, \
+                 or add options=-csearch_path%3DNAME to the URL",
+            ));
+        };
+        let dialect = Arc::new(PostgresDialect { schema, unicode: connection.unicode });
+        server.pool.put(connection);
+        Ok(Self { server, dialect })
+    }
+
+    async fn session(&self, mode: Mode) -> Result<PostgresSession> {
+        PostgresSession::begin(&self.server, &self.dialect, mode).await
+    }
+}
+
+#[async_trait]
+impl Database for Postgres {
+    fn dialect(&self) -> &dyn Dialect {
+        &*self.dialect
+    }
+
+    fn has_one_writer(&self) -> bool {
+        false
+    }
+
+    async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
+        Ok(Box::new(self.session(mode).await?))
+    }
+
+    async fn tables(&self) -> Result<Vec<TableSummary>> {
+        describe::tables(&mut self.session(Mode::Glance).await?, &self.dialect).await
+    }
+
+    fn default_schema(&self) -> &str {
+        &self.dialect.schema
+    }
+
+    async fn describe(&self, table: &TableName) -> Result<Option<Table>> {
+        describe::table(&mut self.session(Mode::Glance).await?, &self.dialect, table).await
+    }
+
+    async fn create_table(&self, table: &NewTable<'_>) -> Result<()> {
+        ddl::create_table(self, table).await
+    }
+
+    async fn add_column(&self, table: &TableName, column: &Column) -> Result<()> {
+        ddl::add_column(self, table, column).await
+    }
+
+    async fn widen_column(&self, table: &TableName, column: &Column) -> Result<()> {
+        ddl::widen_column(self, table, column).await
+    }
+
+    async fn create_index(&self, table: &Table, columns: &[String]) -> Result<()> {
+        ddl::create_index(self, table, columns).await
+    }
+
+    async fn missing_create_grant(&self, table: &TableName) -> Result<Option<String>> {
+        let missing = sql![
+            "SELECT format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, current_user) FROM pg_namespace
+             WHERE NOT (has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')) AND nspname = ",
+            Value::from(self.dialect.schema_of(table)),
+        ];
+        Ok(self.session(Mode::Glance).await?.query(missing).await?.first().map(|row| row[0].to_text().into_owned()))
+    }
+
+    async fn replica_lag(&self, primary: &dyn Database) -> Result<Duration> {
+        replica::lag(self, primary).await
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! Transactions. Statements that need no answer from each other are sent together.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use futures_util::future::join3;
+
+use super::connection::{Connection, Server};
+use super::dialect::PostgresDialect;
+use super::{describe, walk, wire};
+use crate::database::{Dialect, Mode, Session, Sql, sql};
+use crate::model::{Column, ErrorKind, Key, Kind, Row, Table, TableName, Value};
+
+pub struct PostgresSession {
+    server: Arc<Server>,
+    dialect: Arc<PostgresDialect>,
+    connection: Option<Connection>,
+    pub mode: Mode,
+    in_transaction: bool,
+    /// A statement was sent and not answered, which outlasts a call only if that was cancelled.
+    busy: bool,
+}
+
+impl PostgresSession {
+    pub async fn begin(server: &Arc<Server>, dialect: &Arc<PostgresDialect>, mode: Mode) -> Result<Self> {
+        loop {
+            let (connection, pooled) = match server.pool.take() {
+                Some(connection) if connection.client.is_closed() => continue,
+                Some(connection) => (connection, true),
+                None => (server.connect().await?, false),
+            };
+            let in_transaction = mode != Mode::Glance;
+            if in_transaction {
+                match connection.batch(&server.opening(&connection, mode)).await {
+                    Err(error) if pooled && ErrorKind::of(&error) == ErrorKind::Unreachable => continue,
+                    begun => begun?,
+                }
+            }
+            let (server, dialect) = (Arc::clone(server), Arc::clone(dialect));
+            return Ok(Self { server, dialect, connection: Some(connection), mode, in_transaction, busy: false });
+        }
+    }
+
+    fn connection(&self) -> &Connection {
+        self.connection.as_ref().expect("only `drop` takes the connection")
+    }
+
+    pub async fn batch(&mut self, statements: &str) -> Result<()> {
+        self.busy = true;
+        let outcome = self.connection().batch(statements).await;
+        self.busy = false;
+        outcome
+    }
+
+    /// Runs `sql` after the statements `before`, if any, in one round trip.
+    async fn run(&mut self, before: &str, sql: &Sql) -> Result<(Vec<Row>, u64)> {
+        self.busy = true;
+        let connection = self.connection();
+        // Settings last for a transaction, so a glance has one around each statement.
+        let (before, after) = match self.mode {
+            Mode::Glance => (format!("{}; {before}", self.server.opening(connection, self.mode)), "ROLLBACK"),
+            _ => (before.to_owned(), ""),
+        };
+        let batch = async |text: &str| if text.is_empty() { Ok(()) } else { connection.batch(text).await };
+        // Each is sent when it is first polled, which is in this order.
+        let (began, outcome, ended) = join3(batch(&before), wire::run(&connection.client, sql), batch(after)).await;
+        self.busy = false;
+        self.in_transaction |= ended.is_err();
+        began.and(outcome)
+    }
+
+    async fn end(&mut self, statements: &str) -> Result<()> {
+        if self.in_transaction {
+            self.batch(statements).await?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PostgresSession {
+    fn drop(&mut self) {
+        match self.connection.take() {
+            Some(connection) if self.in_transaction || self.busy => connection.abandon(self.busy, &self.server.address),
+            Some(connection) => self.server.pool.put(connection),
+            None => {}
+        }
+    }
+}
+
+fn first_int(rows: &[Row]) -> Result<i64> {
+    rows.first().and_then(|row| row[0].as_int()).ok_or_else(|| ErrorKind::Other.error("the insert made no row"))
+}
+
+#[async_trait]
+impl Session for PostgresSession {
+    async fn query(&mut self, sql: Sql) -> Result<Vec<Row>> {
+        Ok(self.run("", &sql).await?.0)
+    }
+
+    async fn execute(&mut self, sql: Sql) -> Result<u64> {
+        Ok(self.run("", &sql).await?.1)
+    }
+
+    /// Foreign keys are checked when a statement ends, and these make one statement.
+    async fn execute_together(&mut self, statements: Vec<Sql>) -> Result<Vec<u64>> {
+        if statements.is_empty() {
+            return Ok(Vec::new());
+        }
+        let counts = Sql::join((0..statements.len()).map(|n| format!("(SELECT count(*) FROM _rv_step_{n})")), ", ");
+        let steps = statements.into_iter().enumerate();
+        let steps = steps.map(|(n, step)| sql![format!("_rv_step_{n} AS ("), step, " RETURNING 1)"]);
+        let rows = self.query(sql!["WITH ", Sql::join(steps, ", "), " SELECT ", counts]).await?;
+        Ok(rows.iter().flatten().filter_map(Value::as_int).map(i64::unsigned_abs).collect())
+    }
+
+    async fn insert_id(&mut self, insert: Sql) -> Result<i64> {
+        first_int(&self.query(sql![insert, " RETURNING id"]).await?)
+    }
+
+    async fn walk(
+        &mut self,
+        table: &Table,
+        columns: &[Column],
+        filter: &Sql,
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Vec<Key>> {
+        let dialect = Arc::clone(&self.dialect);
+        walk::Walk { dialect: &dialect, table, columns, filter, limit }.step(self, after).await
+    }
+
+    async fn pin(&mut self, tables: &[&Table]) -> Result<bool> {
+        // Only ROW EXCLUSIVE keeps out new triggers and foreign keys, and it takes a right to write.
+        let writes = matches!(self.mode, Mode::Write | Mode::Shred);
+        let lock = |table: &&Table| {
+            let mode = if writes && table.missing_grants.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
+            format!("LOCK TABLE {} IN {mode} MODE;", self.dialect.reach(table))
+        };
+        let locks: String = tables.iter().map(lock).collect();
+        let stamps = describe::stamps(&self.dialect, tables.iter().map(|table| &table.name));
+        match self.run(&locks, &stamps).await {
+            Ok((rows, _)) => Ok(tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp))),
+            // A table is gone, or is a table no longer.
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Waiters for a table lock form a queue, which those who share a row lock do not.
+    async fn gate(&mut self, table: &TableName, exclusive: bool) -> Result<()> {
+        let table = self.dialect.table(table);
+        if !exclusive {
+            return self.batch(&format!("LOCK TABLE {table} IN ROW SHARE MODE")).await;
+        }
+        let (long, usual) = (
+            "SET LOCAL lock_timeout = '60s'; SET LOCAL statement_timeout = 0",
+            self.server.timeouts(self.connection(), self.mode),
+        );
+        self.batch(long).await?;
+        self.batch(&format!("LOCK TABLE {table} IN EXCLUSIVE MODE; {usual}")).await
+    }
+
+    async fn advance_sequences(&mut self, table: &Table) -> Result<()> {
+        let name = Value::from(self.dialect.table(&table.name));
+        for row in self.query(sql!["WITH target(oid) AS (SELECT to_regclass(", name, ")) ", SEQUENCES]).await? {
+            let Some(column) = table.column(&row[0].to_text()).filter(|column| column.kind == Kind::Int) else {
+                continue;
+            };
+            let (sequence, column) = (row[1].to_text(), self.dialect.column(table, &column.name));
+            let (edge, past) = if row[2] == Value::Int(1) { ("max", ">") } else { ("min", "<") };
+            // The sequence is read after the table, so that it is as fresh as it can be.
+            self.query(sql![
+                "SELECT setval(",
+                row[1].clone(),
+                format!(", edge) FROM (SELECT {edge}({column}) FROM {}) AS _rv_rows(edge)", self.dialect.from(table)),
+                format!(
+                    " WHERE (SELECT edge {past} last_value OR edge = last_value AND NOT is_called FROM {sequence})"
+                ),
+                " AND edge BETWEEN ",
+                row[3].clone(),
+                " AND ",
+                row[4].clone(),
+            ])
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(mut self: Box<Self>) -> Result<()> {
+        // After an error, COMMIT alone would roll back and report success.
+        self.end("SELECT; COMMIT").await
+    }
+
+    async fn rollback(mut self: Box<Self>) {
+        // If this fails, dropping the session closes the connection.
+        let _ = self.end("ROLLBACK").await;
+    }
+}
+
+/// The sequences behind identity columns and plain `nextval` defaults, as far as they can be read.
+const SEQUENCES: &str = "
+    SELECT a.attname, s.seqrelid::regclass::text, s.seqincrement > 0, s.seqmin, s.seqmax
+    FROM target JOIN pg_attribute a ON a.attrelid = target.oid, LATERAL (
+        SELECT d.objid FROM pg_depend d
+        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum
+          AND d.classid = 'pg_class'::regclass AND d.deptype = 'i'
+        UNION
+        SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid
+        WHERE f.adrelid = a.attrelid AND f.adnum = a.attnum AND d.refclassid = 'pg_class'::regclass
+          AND pg_get_expr(f.adbin, f.adrelid) LIKE 'nextval(%::regclass)'
+    ) AS used(oid) JOIN pg_sequence s ON s.seqrelid = used.oid
+    WHERE has_sequence_privilege(s.seqrelid, 'SELECT')";

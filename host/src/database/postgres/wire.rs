@@ -1,0 +1,160 @@
+//! Statements and values as they cross the wire: parameters as text, results in binary.
+
+use std::error::Error;
+use std::fmt::Write;
+
+use anyhow::Result;
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use tokio_postgres::Client;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+
+use super::error::classify;
+use crate::database::{Part, Sql};
+use crate::model::{Row, Value};
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// Runs one unnamed statement in one round trip, and gives its rows and its count.
+pub async fn run(client: &Client, sql: &Sql) -> Result<(Vec<Row>, u64)> {
+    let (mut text, mut parameters) = (String::new(), Vec::new());
+    for part in sql.parts() {
+        match part {
+            Part::Text(more) => text.push_str(more),
+            Part::Value(Value::Null) => text.push_str("NULL"),
+            bound => {
+                // The server gives an unknown the type that its place calls for.
+                let of_type = match bound {
+                    Part::Value(Value::Int(_)) => Type::INT8,
+                    Part::Value(Value::Real(_)) => Type::FLOAT8,
+                    Part::Value(Value::Bytes(_)) => Type::BYTEA,
+                    _ => Type::UNKNOWN,
+                };
+                parameters.push((Parameter(bound), of_type));
+                write!(text, "${}", parameters.len())?;
+            }
+        }
+    }
+    let mut stream = std::pin::pin!(client.query_typed_raw(&text, parameters).await.map_err(classify)?);
+    let mut rows = Vec::new();
+    while let Some(row) = stream.try_next().await.map_err(classify)? {
+        let mut values = Vec::with_capacity(row.len());
+        for n in 0..row.len() {
+            values.push(row.try_get::<_, Cell>(n)?.0);
+        }
+        rows.push(values);
+    }
+    Ok((rows, stream.rows_affected().unwrap_or(0)))
+}
+
+#[derive(Debug)]
+struct Parameter<'a>(&'a Part);
+
+impl ToSql for Parameter<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        match self.0 {
+            Part::Value(Value::RawText(bytes)) => out.extend_from_slice(bytes),
+            Part::Value(value) => out.extend_from_slice(value.to_text().as_bytes()),
+            Part::List(values) => write_array(values, out)?,
+            Part::Text(_) => return Err("SQL text is not a parameter".into()),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn write_array(values: &[Value], out: &mut BytesMut) -> std::fmt::Result {
+    out.write_char('{')?;
+    for (n, value) in values.iter().enumerate() {
+        out.write_str(if n > 0 { "," } else { "" })?;
+        match value {
+            Value::Null => out.write_str("NULL")?,
+            Value::Int(int) => write!(out, "{int}")?,
+            other => {
+                let text = other.to_text();
+                let (mut rest, special) = (&*text, ['"', '\\']);
+                out.write_char('"')?;
+                while let Some(at) = rest.find(special) {
+                    write!(out, "{}\\{}", &rest[..at], &rest[at..=at])?;
+                    rest = &rest[at + 1..];
+                }
+                out.write_str(rest)?;
+                out.write_char('"')?;
+            }
+        }
+    }
+    out.write_char('}')
+}
+
+/// A `tid` is an `Int` of its page and its slot in it, so that it sorts as the server sorts it.
+pub fn tid(page: i64, slot: i64) -> i64 {
+    page << 16 | slot
+}
+
+pub fn page(tid: i64) -> i64 {
+    tid >> 16
+}
+
+pub fn tid_text(tid: i64) -> String {
+    format!("({},{})", page(tid), tid & 0xffff)
+}
+
+struct Cell(Value);
+
+impl FromSql<'_> for Cell {
+    fn from_sql(of_type: &Type, raw: &[u8]) -> Result<Self, Failure> {
+        Ok(Self(match *of_type {
+            Type::BOOL => Value::Int(i64::from(raw != [0])),
+            Type::INT2 => Value::Int(i16::from_be_bytes(raw.try_into()?).into()),
+            Type::INT4 => Value::Int(i32::from_be_bytes(raw.try_into()?).into()),
+            Type::INT8 => Value::Int(i64::from_be_bytes(raw.try_into()?)),
+            Type::OID => Value::Int(u32::from_be_bytes(raw.try_into()?).into()),
+            Type::TID => Value::Int(raw.iter().fold(0, |tid, &byte| tid << 8 | i64::from(byte))),
+            Type::FLOAT4 => Value::Real(f32::from_be_bytes(raw.try_into()?).into()),
+            Type::FLOAT8 => Value::Real(f64::from_be_bytes(raw.try_into()?)),
+            Type::BYTEA => Value::Bytes(raw.to_vec()),
+            Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON => {
+                Value::Text(std::str::from_utf8(raw)?.to_owned())
+            }
+            // `read` gives these two as text, but a sum or a column of rowvault's may come bare.
+            Type::NUMERIC => Value::Text(numeric(raw).ok_or("a numeric that is not finite must be read as text")?),
+            Type::TIMESTAMPTZ => {
+                const YEAR_2000: i64 = 946_684_800_000_000;
+                let time = Timestamp::from_microsecond(i64::from_be_bytes(raw.try_into()?).saturating_add(YEAR_2000))?;
+                Value::Text(time.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string())
+            }
+            Type::VOID => Value::Null,
+            _ => return Err(format!("a value of type {of_type} must be read as text").into()),
+        }))
+    }
+
+    fn from_sql_null(_: &Type) -> Result<Self, Failure> {
+        Ok(Self(Value::Null))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// A count of digits, the weight of the first, a sign and a scale; then digits in base 10000.
+fn numeric(raw: &[u8]) -> Option<String> {
+    let words: Vec<i16> = raw.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word)).collect();
+    let [_, weight, sign @ (0 | 0x4000), scale, ref digits @ ..] = words[..] else { return None };
+    let (weight, scale) = (i32::from(weight), usize::try_from(scale).ok()?);
+    let group = |n: i32| format!("{:04}", usize::try_from(n).ok().and_then(|n| digits.get(n)).unwrap_or(&0));
+    let whole: String = (0..=weight).map(group).collect();
+    let fraction: String = (weight + 1..).take(scale.div_ceil(4)).map(group).collect();
+    let (minus, point) = (if sign == 0 { "" } else { "-" }, if scale == 0 { "" } else { "." });
+    Some(format!("{minus}{:0>1}{point}{}", whole.trim_start_matches('0'), fraction.get(..scale)?))
+}
