@@ -1,0 +1,6 @@
+//! The whole product against real databases. `tests/run` starts them; `support` shows how to write a test.
+
+#[macro_use]
+mod support;
+
+mod lifecycle;
