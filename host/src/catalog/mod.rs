@@ -6,6 +6,7 @@
 mod audit;
 mod batches;
 mod control;
+mod dangling;
 mod holds;
 mod layouts;
 mod links;
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 
 pub use audit::{AuditEntry, AuditFilter, Counts, spell_records};
 pub use batches::{Departure, Stock};
+pub use dangling::Dangling;
 pub use holds::Hold;
 pub use links::{Links, SavedLinks};
 use tables::Tables;
@@ -73,10 +75,10 @@ impl Catalog {
 
     /// The row in `rowvault_meta` comes last: a catalog without it is unfinished, and is begun again.
     async fn create(&self) -> Result<()> {
-        for (table, primary_key, index) in self.tables.definitions() {
+        for (table, primary_key, indexed) in self.tables.definitions() {
             let new = NewTable { name: &table.name, columns: &table.columns, primary_key, source: None };
             self.database.create_table(&new).await?;
-            if let Some(column) = index {
+            for &column in indexed {
                 self.database.create_index(table, &[column.to_owned()]).await?;
             }
         }

@@ -10,6 +10,7 @@ pub struct Tables {
     pub layout: Table,
     pub batch: Table,
     pub link: Table,
+    pub dangling: Table,
     pub restored: Table,
     pub hold: Table,
     pub audit: Table,
@@ -38,7 +39,8 @@ impl Tables {
                     ("row_counts", Text),
                 ],
             ),
-            link: table("link", &[("id", Serial), ("record", Int), ("body", Text)]),
+            link: table("link", &[("id", Serial), ("record", Int), ("digest", Int), ("body", Text)]),
+            dangling: table("dangling", &[("record", Int), ("digest", Int)]),
             restored: table("restored", &[("digest", Int), ("record", Int), ("restored_at", Name)]),
             hold: table(
                 "hold",
@@ -71,17 +73,18 @@ impl Tables {
         }
     }
 
-    /// Each table with its primary key, unless that is a serial id, and a column to index.
-    pub fn definitions(&self) -> [(&Table, &'static [&'static str], Option<&'static str>); 8] {
+    /// Each table with its primary key, unless that is a serial id, and the columns that get an index each.
+    pub fn definitions(&self) -> [(&Table, &'static [&'static str], &'static [&'static str]); 9] {
         [
-            (&self.control, &["name"], None),
-            (&self.layout, &[], None),
-            (&self.batch, &[], None),
-            (&self.link, &[], Some("record")),
-            (&self.restored, &["digest", "record"], None),
-            (&self.hold, &[], None),
-            (&self.audit, &[], None),
-            (&self.meta, &["id"], None),
+            (&self.control, &["name"], &[]),
+            (&self.layout, &[], &[]),
+            (&self.batch, &[], &[]),
+            (&self.link, &[], &["record", "digest"]),
+            (&self.dangling, &["record", "digest"], &[]),
+            (&self.restored, &["digest", "record"], &[]),
+            (&self.hold, &[], &[]),
+            (&self.audit, &[], &[]),
+            (&self.meta, &["id"], &[]),
         ]
     }
 }

@@ -37,6 +37,11 @@ pub trait Database: Send + Sync {
     /// Whether a write transaction locks the whole database, so that nothing slow may be done in it.
     fn has_one_writer(&self) -> bool;
 
+    /// Whether a row that a foreign key refers to can be relied on to exist.
+    fn enforces_foreign_keys(&self) -> bool {
+        true
+    }
+
     /// Takes a connection from the pool, which never makes a caller wait except for the one writer.
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>>;
 

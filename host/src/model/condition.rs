@@ -143,6 +143,17 @@ impl Condition {
         })
     }
 
+    /// The same condition on columns that go by other names.
+    pub fn renaming(&self, rename: &dyn Fn(&str) -> String) -> Self {
+        self.rewrite(true, &|test, _| match test {
+            Self::Test { column, test: Test::CompareColumn(comparison, other) } => {
+                Self::test(rename(column), Test::CompareColumn(*comparison, rename(other)))
+            }
+            Self::Test { column, test } => Self::test(rename(column), test.clone()),
+            other => other.clone(),
+        })
+    }
+
     /// Replaces each test. `polarity` flips under each `Not`.
     fn rewrite(&self, polarity: bool, replace: &dyn Fn(&Self, bool) -> Self) -> Self {
         let each = |part: &Self| part.rewrite(polarity, replace);

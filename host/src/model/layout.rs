@@ -86,6 +86,8 @@ pub struct RelationLayout {
     pub parent: TableName,
     pub references: Vec<String>,
     pub action: Action,
+    /// For `clear`: the columns by which a row of the child is found again.
+    pub key: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -43,6 +43,13 @@ impl Report {
         self.rules.iter().all(|rule| rule.error.is_none() && rule.tally.failed.is_empty())
     }
 
+    /// Notes an error that came after the work itself, and concerns all of it.
+    pub(crate) fn fail_rules(&mut self, error: &anyhow::Error) {
+        for rule in &mut self.rules {
+            rule.error.get_or_insert_with(|| format!("{error:#}"));
+        }
+    }
+
     /// Whether it succeeded and came to every candidate.
     pub fn completed(&self) -> bool {
         self.succeeded() && self.stopped == Some(Stop::Finished) && self.rules.iter().all(|rule| !rule.already_running)

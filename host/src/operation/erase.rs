@@ -14,7 +14,7 @@ use super::selection::{Selection, Subject};
 use crate::catalog::Catalog;
 use crate::database::Mode;
 use crate::engine::RunOptions;
-use crate::model::{Condition, Count, ErrorKind, Operation, ReasonCode, Report, Tally};
+use crate::model::{Condition, Count, ErrorKind, Operation, ReasonCode, Report, Table, TableName, Tally};
 
 #[derive(Clone, Debug)]
 pub struct Erasure {
@@ -68,8 +68,19 @@ pub async fn run(errand: &Arc<Errand>, request: &Erasure, options: Option<&RunOp
 
     // The same query can only mean one thing for one table, however many rules archive it.
     let mut subjects: Vec<(Subject, Condition)> = Vec::new();
-    let mut subject_of = async |typed: &str, lots: &[Lot]| -> Result<(crate::model::TableName, Condition)> {
+    let mut subject_of = async |typed: &str, lots: &[Lot]| -> Result<(TableName, Condition)> {
         let subject = Subject::find(errand, typed, None, lots).await?;
+        // Archived rows do not remember their partition, so those of all the others would match too.
+        let whole = |live: &&Arc<Table>| {
+            live.partitioned
+                && live.name != *subject.name()
+                && subject.table.is_known_as(&live.name)
+                && !subject.table.partitioned
+        };
+        if let Some(whole) = lots.iter().flat_map(|lot| lot.live.iter().flatten()).find(whole) {
+            let message = format!("{} is a partition: erase from {} instead", subject.name(), whole.name);
+            return Err(ErrorKind::Config.error(message));
+        }
         let (name, condition) = (subject.name().clone(), subject.condition(errand, &request.selection, true).await?);
         if subjects.iter().all(|(known, _)| *known.name() != name) {
             subjects.push((subject, condition.clone()));

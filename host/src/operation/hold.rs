@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::Errand;
 use super::lot::Lot;
+use super::restore::relink_waiting;
 use super::selection::{Selection, Subject};
 use crate::catalog::{Catalog, Hold};
 use crate::database::Mode;
@@ -83,7 +84,11 @@ pub async fn release(errand: &Errand, name: &str) -> Result<()> {
         let mut session = errand.begin(Mode::Write).await?;
         catalog.enter(&mut *session).await?;
         if catalog.release_hold(&mut *session, name, errand.now).await? {
-            return errand.commit(&catalog, session, errand.entry("release", Some(name))).await;
+            errand.commit(&catalog, session, errand.entry("release", Some(name))).await?;
+            if let Err(error) = relink_waiting(errand, &catalog).await {
+                tracing::warn!("links that waited for this hold are left for the next restore: {error:#}");
+            }
+            return Ok(());
         }
         session.rollback().await;
     }

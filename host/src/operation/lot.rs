@@ -1,6 +1,6 @@
 //! Archived records, a layout at a time: where they are, and which of them a condition picks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::Errand;
 use crate::catalog::{Catalog, Hold, Stock};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
-use crate::model::{Census, Condition, ErrorKind, Key, Layout, RecordId, Table, TableName, Tally};
+use crate::model::{Census, Column, Condition, ErrorKind, Key, Layout, RecordId, Table, TableName, Tally};
 use crate::store::{ArchivedRow, Filter, Shelf};
 
 /// The records that were archived under one layout.
@@ -20,6 +20,8 @@ pub struct Lot {
     pub shelf: Box<dyn Shelf>,
     /// The layout's tables as they are now, where they still exist.
     pub live: Vec<Option<Arc<Table>>>,
+    /// The rule's `renamed_columns`.
+    renamed: BTreeMap<String, String>,
 }
 
 /// A condition as it applies to a lot.
@@ -72,7 +74,9 @@ impl Lot {
             for (table, live) in layout.tables.iter_mut().zip(live.iter()) {
                 table.aliases.extend(live.iter().flat_map(|live| live.aliases.iter().chain([&live.name])).cloned());
             }
-            lots.push(Self { layout, stock, shelf, live });
+            let rule = errand.config().rules.iter().find(|rule| rule.owns(&layout));
+            let renamed = rule.map(|rule| rule.renamed_columns.clone()).unwrap_or_default();
+            lots.push(Self { layout, stock, shelf, live, renamed });
         }
         Ok(lots)
     }
@@ -93,6 +97,14 @@ impl Lot {
         sieve
     }
 
+    /// The name under which these rows have the column that is now called `name`.
+    fn stored_as(&self, place: usize, name: &str) -> String {
+        let table = &self.layout.tables[place];
+        let became =
+            |old: &&Column| self.renamed.get(&format!("{}.{}", table.name, old.name)).is_some_and(|new| new == name);
+        table.column(name).or_else(|| table.columns.iter().find(became)).map_or(name, |column| &column.name).to_owned()
+    }
+
     fn sift(&self, place: usize, root_only: bool, condition: &Condition, sieve: &mut Sieve) {
         let table = &self.layout.tables[place];
         // A column that came later was NULL in these rows, unless it is an old one under a new name.
@@ -101,7 +113,7 @@ impl Lot {
             table.column(name).is_none()
                 && self.live[place].as_ref().is_some_and(|live| live.column(name).is_some() && only_grew(live))
         };
-        let condition = condition.with_nulls(&came_later);
+        let condition = condition.renaming(&|name| self.stored_as(place, name)).with_nulls(&came_later);
         let unknown = |name: &str| !table.has_intact(name);
         for name in condition.columns().into_iter().filter(|name| unknown(name)) {
             sieve.doubts.insert(match table.column(name) {
@@ -130,6 +142,7 @@ impl Lot {
         records: &[RecordId],
         names: &[String],
     ) -> Result<Vec<ArchivedRow>> {
+        let names: Vec<String> = names.iter().map(|name| self.stored_as(filter.place, name)).collect();
         let present: Vec<bool> =
             names.iter().map(|name| self.layout.tables[filter.place].column(name).is_some()).collect();
         let stored: Vec<String> =

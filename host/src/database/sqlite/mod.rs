@@ -78,6 +78,11 @@ impl Database for Sqlite {
         true
     }
 
+    /// That is up to each connection, and off by default.
+    fn enforces_foreign_keys(&self) -> bool {
+        false
+    }
+
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
         Ok(Box::new(self.session(mode).await?))
     }

@@ -6,6 +6,7 @@
 
 mod advice;
 mod cut;
+mod dangling;
 mod gather;
 mod graph;
 mod judge;
@@ -155,7 +156,10 @@ impl Mover {
                     (1..=cut.records.len() as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect();
                 entry.record_ids = spell_records(&ids);
                 catalog.save_links(&mut *session, &cut.links(recipe, graph, &ids)).await?;
-                intake.copy(&mut *session, cut.batch(recipe, graph, &ids, now)).await?
+                let batch = cut.batch(recipe, graph, &ids, now);
+                let dangling = dangling::find(&self.errand, &mut *session, recipe, &batch).await?;
+                catalog.note_dangling(&mut *session, &dangling).await?;
+                intake.copy(&mut *session, batch).await?
             }
             None => Receipt::for_purge(),
         };

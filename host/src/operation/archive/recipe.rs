@@ -249,6 +249,7 @@ impl Recipe {
             parent: self.tree.tables[edge.parent].name.clone(),
             references: edge.references.clone(),
             action: edge.action,
+            key: self.parts[edge.child].link_key.clone(),
         });
         let hooks = self.selector.hooks.iter().chain(&self.actions);
         (!self.rule.purge).then(|| Layout {

@@ -48,9 +48,9 @@ pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -
         };
         agenda.add(&rule.name, movers.await)?;
     }
-    let report = errand.perform(agenda, catalog.as_ref(), options).await?;
-    if rules.iter().zip(&report.rules).any(|(rule, done)| rule.purge && done.tally.moved > 0) {
-        crate::operation::destroy::leave_no_trace(errand).await?;
+    let mut report = errand.perform(agenda, catalog.as_ref(), options).await?;
+    if catalog.is_some() && rules.iter().any(|rule| rule.purge) {
+        crate::operation::destroy::leave_no_trace(errand, &mut report).await;
     }
     Ok(report)
 }

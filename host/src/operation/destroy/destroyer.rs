@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::retention::current_retention;
+use super::traces;
 use crate::catalog::{Catalog, Departure, spell_records};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
@@ -186,8 +187,8 @@ impl Job for Destroyer {
             session.rollback().await;
             return Ok(outcome);
         }
+        traces::forget(catalog, &mut *session, lot, &records).await?;
         lot.shelf.remove(&mut *session, &records, &census).await?;
-        catalog.take_links(&mut *session, &records).await?;
         catalog.deduct(&mut *session, &census, Departure::Destroyed).await?;
 
         let mut entry =

@@ -2,6 +2,7 @@
 
 mod destroyer;
 mod retention;
+mod traces;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use anyhow::Result;
 pub(super) use destroyer::Destroyer;
 use retention::explain_not_due;
 pub(super) use retention::{due, resolve_retention};
+pub(super) use traces::leave_no_trace;
 
 use super::errand::Agenda;
 use super::lot::Lot;
@@ -62,24 +64,13 @@ pub(super) async fn carry_out(
 ) -> Result<Report> {
     let Some(options) = options else { return errand.preview(agenda).await };
     agenda.keep_keys = false;
-    let report = errand.perform(agenda, catalog, options).await?;
-    if let Some(catalog) = catalog.filter(|_| report.total().moved > 0) {
-        restore::relink_waiting(errand, catalog).await?;
-        leave_no_trace(errand).await?;
+    let mut report = errand.perform(agenda, catalog, options).await?;
+    // Also when nothing was destroyed just now: an earlier run may have died before this point.
+    if let Some(catalog) = catalog {
+        if let Err(error) = restore::relink_waiting(errand, catalog).await {
+            report.fail_rules(&error);
+        }
+        leave_no_trace(errand, &mut report).await;
     }
     Ok(report)
-}
-
-/// Clears the ledger of keys, and the database's files of deleted bytes. Any rule's chunks may name
-/// a destroyed row: as a record that was kept before it moved with another.
-pub(super) async fn leave_no_trace(errand: &Errand) -> Result<()> {
-    let engine = &errand.context.engine;
-    let runs = engine.runs().await?;
-    let ran = runs.iter().flat_map(|run| &run.rules).map(|rule| &rule.rule);
-    for rule in
-        errand.config().rules.iter().map(|rule| &rule.name).chain(ran).collect::<std::collections::BTreeSet<_>>()
-    {
-        engine.forget(rule).await?;
-    }
-    errand.database().scrub().await
 }

@@ -1,12 +1,13 @@
 //! Finds the records that cannot come back as they were, before any row is inserted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
 
 use super::target::{Target, Targets};
+use crate::catalog::{Catalog, Dangling};
 use crate::database::{Dialect, Session, Sql, sql};
-use crate::model::{ForeignKey, Reason, ReasonCode, RecordId, Table, Value};
+use crate::model::{ForeignKey, Reason, ReasonCode, RecordId, Table, TableName, Value};
 use crate::operation::lot::Lot;
 use crate::store::Source;
 
@@ -20,6 +21,7 @@ struct Need {
 pub async fn refusals(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
+    catalog: &Catalog,
     lot: &Lot,
     targets: &Targets,
     records: &[RecordId],
@@ -68,7 +70,19 @@ pub async fn refusals(
                 key.columns.join(", "),
                 key.parent
             );
-            needs.extend(group(session.query(select).await?, &ReasonCode::MissingParent.because(message))?);
+            let rows = session.query(select).await?;
+            let links = rows.iter().map(|row| Ok((record(&row[0])?, row[1].as_int(), &row[2..])));
+            let mut links = links.collect::<Result<Vec<_>>>()?;
+            // A record needs nothing for a parent that it brings itself, or that it never had.
+            let own = links.iter().filter(|(record, provider, _)| *provider == Some(*record));
+            let own: HashSet<_> = own.map(|&(record, _, link)| (record, link)).collect();
+            links.retain(|&(record, _, link)| !own.contains(&(record, link)));
+            if !links.is_empty() {
+                let dangling = catalog.dangling(session, records).await?;
+                links.retain(|(record, _, link)| !dangling.contains(&Dangling::new(*record, &key.parent, link)));
+            }
+            let reason = ReasonCode::MissingParent.because(message);
+            needs.extend(links.iter().map(|&(record, provider, _)| Need { record, provider, reason: reason.clone() }));
         }
     }
     loop {
@@ -83,8 +97,8 @@ pub async fn refusals(
     }
 }
 
-/// Selects, for each link to a row that is not live, its record and that of a parent among the
-/// rows that are `coming`, or NULL. `None` if the key has a column that is not restored.
+/// Selects, for each link to a row that is not live, its record, that of a parent among the rows
+/// that are `coming` or NULL, and the link. `None` if the key has a column that is not restored.
 fn orphans(
     dialect: &dyn Dialect,
     child: (&Target, &Source),
@@ -107,21 +121,16 @@ fn orphans(
     });
     let provider = if coming.is_some() { "_rv_coming._rv_record" } else { "NULL" };
     let linked = Sql::join(links.iter().map(|link| sql![link, " IS NOT NULL"]), " AND ");
+    let rows = Table::new(TableName::new("_rv_rows"), Vec::new());
+    let shown = key.columns.iter().filter_map(|name| Some(dialect.read(&rows, child.0.archived(child.1, name)?.0)));
     let live = equal(key.references.iter().map(|name| dialect.column(parent, name).into()).collect());
     Some(sql![
-        format!("SELECT DISTINCT _rv_rows._rv_record, {provider} FROM ("),
+        sql![format!("SELECT DISTINCT _rv_rows._rv_record, {provider}, "), Sql::join(shown, ", "), " FROM ("],
         &child.1.select,
         ") AS _rv_rows",
         coming.unwrap_or_default(),
         sql![" WHERE ", linked, " AND NOT EXISTS (SELECT 1 FROM ", dialect.from(parent), " WHERE ", live, ")"],
     ])
-}
-
-/// Each row is a need of its own, unless the record brings the parent itself.
-fn group(rows: Vec<Vec<Value>>, reason: &Reason) -> Result<Vec<Need>> {
-    let need =
-        |row: &Vec<Value>| Ok(Need { record: record(&row[0])?, provider: row[1].as_int(), reason: reason.clone() });
-    rows.iter().filter(|row| row[0] != row[1]).map(need).collect()
 }
 
 fn record(value: &Value) -> Result<RecordId> {

@@ -6,7 +6,7 @@ mod check;
 mod relink;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -62,10 +62,13 @@ pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, option
     agenda.add(&rule.name, jobs.await)?;
 
     let mut report = errand.perform(agenda, catalog.as_ref(), options).await?;
-    let tally = &mut report.rules[0].tally;
-    tally.add(&undecidable);
-    if let Some(catalog) = catalog.as_ref().filter(|_| tally.moved > 0) {
-        tally.add(&relink_waiting(errand, catalog).await?);
+    report.rules[0].tally.add(&undecidable);
+    // Also when nothing was restored just now: an earlier run may have died before this point.
+    if let Some(catalog) = &catalog {
+        match relink_waiting(errand, catalog).await {
+            Ok(tally) => report.rules[0].tally.add(&tally),
+            Err(error) => report.fail_rules(&error.context("cannot set the links that were waiting")),
+        }
     }
     Ok(report)
 }
@@ -164,7 +167,7 @@ impl Job for Restorer {
         outcome.tally.gone = (wanted.len() - records.len()) as u64;
         let mut census = lot.measure(&mut *session, &records, &mut outcome.tally).await?;
 
-        let refused: BTreeMap<RecordId, _> = check::refusals(&mut *session, dialect, lot, &targets, &records).await?;
+        let refused = check::refusals(&mut *session, dialect, catalog, lot, &targets, &records).await?;
         if !refused.is_empty() {
             records.retain(|record| !refused.contains_key(record));
             outcome.tally = Tally { gone: outcome.tally.gone, ..Tally::default() };
@@ -185,7 +188,8 @@ impl Job for Restorer {
 
         self.insert(&mut *session, &targets, &records, &census).await?;
         outcome.tally.links = relink::relink(&self.errand, catalog, &mut *session, &records).await?;
-        self.mark(&mut *session, &records).await?;
+        self.mark(&mut *session, &targets, &records).await?;
+        catalog.forget_dangling(&mut *session, &records).await?;
         lot.shelf.remove(&mut *session, &records, &census).await?;
         catalog.deduct(&mut *session, &census, Departure::Restored).await?;
 
@@ -243,10 +247,13 @@ impl Restorer {
     }
 
     /// Marks every row of the rule's table, since each would be a candidate again.
-    async fn mark(&self, session: &mut dyn Session, records: &[RecordId]) -> Result<()> {
+    async fn mark(&self, session: &mut dyn Session, targets: &Targets, records: &[RecordId]) -> Result<()> {
         let lot = &self.walk.lot;
         let rows = Filter { place: 0, root_only: false, condition: Condition::TRUE };
-        let rows = lot.shelf.read(session, &rows, records, &lot.layout.witness).await?;
+        // A move can read only those of the witness that the live table still has.
+        let witness: Vec<String> =
+            targets.tables[0].live.pick(&lot.layout.witness).into_iter().map(|column| column.name).collect();
+        let rows = lot.shelf.read(session, &rows, records, &witness).await?;
         let label = lot.layout.root().name.to_string();
         let marks: BTreeSet<_> = rows.iter().map(|row| (digest(&label, &row.values), row.record)).collect();
         self.catalog.mark(session, &Vec::from_iter(marks), Timestamp::now()).await

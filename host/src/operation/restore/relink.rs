@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::catalog::{Catalog, Hold, Links, SavedLinks};
 use crate::database::{Cargo, Lock, Mode, Own, Picked, Session, Sql, sql};
-use crate::model::{Column, Condition, Key, RecordId, Row, Table, TableName, Tally, Value};
+use crate::model::{Action, Column, Condition, Key, RecordId, Row, Table, TableName, Tally, Value};
 use crate::operation::Errand;
 
 /// Sets the links to `records`, which are live again. Gives how many, by table.
@@ -24,7 +24,7 @@ pub async fn relink(
     Ok(set)
 }
 
-/// Tries the waiting links again, and drops those whose table has nothing archived or held.
+/// Tries the waiting links again, and drops those that have nothing left to wait for.
 pub async fn relink_waiting(errand: &Errand, catalog: &Catalog) -> Result<Tally> {
     let mut session = errand.begin(Mode::Shred).await?;
     catalog.enter(&mut *session).await?;
@@ -34,7 +34,11 @@ pub async fn relink_waiting(errand: &Errand, catalog: &Catalog) -> Result<Tally>
         let mut layouts = catalog.layouts(&mut *session).await?;
         layouts.retain(|layout| stock.get(&layout.id).is_some_and(|stock| stock.records > 0));
         let archived = |table: &TableName| layouts.iter().any(|layout| layout.places_of(table).next().is_some());
-        waiting.retain(|links| archived(&links.table) || holds.iter().any(|hold| hold.table == links.table));
+        // The parent may have been archived again, which keeps its link waiting as well.
+        let relations = || layouts.iter().flat_map(|layout| &layout.relations);
+        let cleared = |table: &TableName| relations().any(|link| link.action == Action::Clear && link.child == *table);
+        let held = |table: &TableName| holds.iter().any(|hold| hold.table == *table);
+        waiting.retain(|links| archived(&links.table) || cleared(&links.table) || held(&links.table));
         wait(catalog, &mut *session, waiting).await?;
     }
     session.commit().await?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::catalog::Catalog;
 use crate::config::Rule;
 use crate::database::{Dialect, Mode, Sql, sql};
-use crate::model::{Column, ErrorKind, Event, Layout, Table, TableLayout};
+use crate::model::{Action, Column, ErrorKind, Event, Layout, Table, TableLayout};
 use crate::operation::Errand;
 use crate::operation::lot::live_tables;
 use crate::operation::schema::resolve_column;
@@ -53,7 +53,11 @@ impl Targets {
             let mut columns = Vec::new();
             for (place, column) in table.columns.iter().enumerate() {
                 match successor(errand, rule, table, &live, &later, &column.name)? {
-                    Some(column) if column.generated => {}
+                    Some(live) if live.generated && column.generated => {}
+                    Some(live) if live.generated => targets.warnings.push(format!(
+                        "{}.{} is now generated, so its archived values do not come back",
+                        table.name, live.name
+                    )),
                     Some(column) => columns.push((place, column.clone())),
                     None => targets
                         .warnings
@@ -65,6 +69,10 @@ impl Targets {
                 parents.push(errand.schema.describe(&key.parent).await?);
             }
             targets.tables.push(Target { live, columns, parents });
+        }
+        // Described now, because SQLite may shut readers out of a transaction that has written much.
+        for relation in layout.relations.iter().filter(|relation| relation.action == Action::Clear) {
+            errand.schema.describe(&relation.child).await?;
         }
         Ok(targets)
     }
@@ -88,9 +96,11 @@ fn successor<'a>(
 ) -> Result<Option<&'a Column>> {
     let qualified = format!("{}.{name}", table.name);
     match (live.column(name), rule.renamed_columns.get(&qualified)) {
-        (Some(column), _) => return Ok(Some(column)),
+        (Some(column), None) => return Ok(Some(column)),
+        // The name may be in use again. Rows that were archived with both columns mean the new one by it.
+        (Some(column), Some(new)) if new.is_empty() || table.column(new).is_some() => return Ok(Some(column)),
         (None, Some(new)) if new.is_empty() => return Ok(None),
-        (None, Some(new)) => {
+        (_, Some(new)) => {
             return Ok(live.column(&resolve_column(live, new).map_err(|error| errand.locate(rule, new, error))?));
         }
         (None, None) => {}
@@ -117,10 +127,15 @@ fn successor<'a>(
 }
 
 impl Target {
+    /// The column of `source` that goes back into the one named `live`, and that one.
+    pub fn archived<'a>(&'a self, source: &'a Source, live: &str) -> Option<(&'a Column, &'a Column)> {
+        let (place, column) = self.columns.iter().find(|(_, column)| column.name == live)?;
+        Some((&source.columns[*place], column))
+    }
+
     /// An archived column of `source`, which goes by `alias`, as its live column would hold it.
     pub fn value(&self, dialect: &dyn Dialect, source: &Source, alias: &str, live: &str) -> Option<Sql> {
-        let (place, column) = self.columns.iter().find(|(_, column)| column.name == live)?;
-        let archived = &source.columns[*place];
+        let (archived, column) = self.archived(source, live)?;
         Some(dialect.convert(sql![alias, ".", dialect.quote(&archived.name)], archived, column))
     }
 
