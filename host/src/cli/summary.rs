@@ -1,0 +1,110 @@
+//! A run's report, for people and for programs.
+
+use rowvault::{Count, Operation, Report, RuleReport, Stop, Tally};
+use serde::Serialize;
+
+use super::output;
+use super::text::{Page, by_table, counted, elapsed, grid, number, word};
+
+/// A report, or the preview of one.
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    preview: bool,
+    #[serde(flatten)]
+    report: &'a Report,
+    total: Tally,
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(report: &'a Report, preview: bool) -> Self {
+        Self { preview, report, total: report.total() }
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        self.write_rules(page);
+        let (report, total) = (self.report, &self.total);
+        let records = counted(total.moved, "record");
+        let mut line = match (self.preview, report.ended) {
+            (false, Some(ended)) => format!("{records} {} in {}", self.verb(), elapsed(report.started, ended)),
+            _ => format!("{records} would be {}", self.verb()),
+        };
+        for (records, how) in [(total.kept_records(), "kept"), (total.failed_records(), "failed")] {
+            if records > 0 {
+                line += &format!(", {} {how}", number(records));
+            }
+        }
+        page.gap();
+        page.line(line + ".");
+        page.lines(report.stopped.and_then(why_it_stopped));
+    }
+
+    pub fn write_rules(&self, page: &mut Page) {
+        for rule in &self.report.rules {
+            let verb = if self.preview { format!("to {}", word(self.report.operation)) } else { self.verb().into() };
+            let account = account(&rule.tally, self.report.operation, &verb);
+            let idle = rule.already_running || rule.error.is_some() && rule.tally == Tally::default();
+            page.section(&rule.rule, account.into_iter().filter(|_| !idle).chain(remarks(rule)));
+        }
+    }
+
+    /// Says on standard error what went wrong, for a log that has only that stream.
+    pub fn complain(&self) {
+        for rule in &self.report.rules {
+            match (&rule.error, rule.tally.failed_records()) {
+                (Some(error), _) => output::note(&format!("error: rule {} stopped: {error}", rule.rule)),
+                (None, 0) => {}
+                (None, failed) => {
+                    output::note(&format!("error: rule {}: {} failed", rule.rule, counted(failed, "record")))
+                }
+            }
+        }
+    }
+
+    fn verb(&self) -> &'static str {
+        match self.report.operation {
+            Operation::Archive => "archived",
+            Operation::Restore => "restored",
+            Operation::Destroy => "destroyed",
+            Operation::Erase => "erased",
+        }
+    }
+}
+
+/// What became of a rule's candidates, a line for each fate.
+pub fn account(tally: &Tally, operation: Operation, verb: &str) -> Vec<String> {
+    let rows = |label: &str, rows: String| if rows.is_empty() { rows } else { format!("{label}: {rows}") };
+    let links = if operation == Operation::Restore { "links set again" } else { "links cleared" };
+    let mut lines = vec![[number(tally.moved), verb.to_owned(), rows("rows", by_table(&tally.rows))]];
+    let besides = [rows("rows deleted for good", by_table(&tally.deleted)), rows(links, by_table(&tally.links))];
+    lines.extend(besides.into_iter().filter(|line| !line.is_empty()).map(|line| [String::new(), String::new(), line]));
+    lines.extend(tally.kept.iter().map(|count| fate("kept", count)));
+    lines.extend(tally.failed.iter().map(|count| fate("failed", count)));
+    if tally.gone > 0 {
+        lines.push([number(tally.gone), "gone".to_owned(), "removed by someone else before their turn".to_owned()]);
+    }
+    grid("r", lines)
+}
+
+pub fn fate(how: &str, count: &Count) -> [String; 3] {
+    [number(count.records), how.to_owned(), count.reason.message.clone()]
+}
+
+fn remarks(rule: &RuleReport) -> impl Iterator<Item = String> {
+    let running = rule.already_running.then(|| "already running in another process, so it was left alone".to_owned());
+    let overdue = (rule.overdue_chunks > 0).then(|| {
+        format!("warning: {} ran past glide.db.archive.chunk.max.process.time", counted(rule.overdue_chunks, "chunk"))
+    });
+    let warnings = rule.warnings.iter().map(|warning| format!("warning: {warning}"));
+    running.into_iter().chain(overdue).chain(warnings).chain(rule.error.iter().map(|error| format!("stopped: {error}")))
+}
+
+fn why_it_stopped(stop: Stop) -> Option<&'static str> {
+    Some(match stop {
+        Stop::Finished => return None,
+        Stop::PassLimit => "Stopped after one pass. The next one goes on from there.",
+        Stop::TimeLimit => "Stopped at the time limit. Run it again for the rest.",
+        Stop::OutsideWindow => "Stopped outside limits.window. Run it again within those hours.",
+        Stop::Cancelled => "Cancelled. Run it again for the rest.",
+        Stop::Interrupted | Stop::Crashed => "Interrupted. Run it again for the rest.",
+    })
+}
