@@ -31,7 +31,7 @@ pub(super) async fn create_table(
         let names: Vec<String> = table.primary_key.iter().map(|name| quote(name)).collect();
         keys.push(format!("PRIMARY KEY ({})", names.join(", ")));
     } else if !table.columns.iter().any(is_serial) && demands_primary_key(connection).await? {
-        keys.push("_rv_row bigint INVISIBLE AUTO_INCREMENT PRIMARY KEY".to_owned());
+        keys.push("_rv_serial bigint INVISIBLE AUTO_INCREMENT PRIMARY KEY".to_owned());
     }
     let encryption = match table.source {
         Some(source) => encryption(connection, dialect, &source.name).await?,
