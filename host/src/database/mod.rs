@@ -4,6 +4,8 @@
 //! a result (time zone, date style, float output, quoting, strictness, isolation, durability), and
 //! every error carries an [`ErrorKind`](crate::model::ErrorKind) and never a password.
 
+#[cfg(test)]
+mod conformance;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod ddl;
 mod dialect;
