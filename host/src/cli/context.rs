@@ -55,6 +55,16 @@ impl Context {
         printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })
     }
 
+    /// Asks whether to do what a preview has shown. With nobody there to ask, the answer is no.
+    pub fn confirm(&self, question: &str) -> Result<bool> {
+        let can_ask = !self.json && output::is_interactive();
+        let agreed = can_ask && output::ask(question)?;
+        if !agreed {
+            output::note(if can_ask { "Nothing was changed." } else { "Nothing was changed. Add --yes to do it." });
+        }
+        Ok(agreed)
+    }
+
     /// A command with these arguments that can be pasted into the shell from which this one was started.
     pub fn suggest(&self, arguments: &[&str]) -> String {
         let program = program();

@@ -83,7 +83,7 @@ pub fn is_interactive() -> bool {
 }
 
 /// Anything but a yes is a no.
-pub fn confirm(question: &str) -> Result<bool> {
+pub fn ask(question: &str) -> Result<bool> {
     write!(io::stderr(), "\n{question} [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).context("cannot read the answer")?;

@@ -1,10 +1,13 @@
 //! A run's report, for people and for programs.
 
-use rowvault::{Count, Operation, Report, RuleReport, Stop, Tally};
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rowvault::{Config, Count, Operation, Report, RuleReport, Stop, Tally};
 use serde::Serialize;
 
-use super::output;
 use super::text::{Page, by_table, counted, elapsed, grid, number, word};
+use super::{Context, output};
 
 /// A report, or the preview of one.
 #[derive(Serialize)]
@@ -13,20 +16,38 @@ pub struct Summary<'a> {
     #[serde(flatten)]
     report: &'a Report,
     total: Tally,
+    /// The rules that delete with no archive, of which "archived" would be a dangerous thing to say.
+    #[serde(skip)]
+    purges: Vec<&'a str>,
 }
 
 impl<'a> Summary<'a> {
     pub fn new(report: &'a Report, preview: bool) -> Self {
-        Self { preview, report, total: report.total() }
+        Self { preview, report, total: report.total(), purges: Vec::new() }
+    }
+
+    pub fn with_purges_of(self, config: &'a Config) -> Self {
+        Self { purges: config.rules.iter().filter(|rule| rule.purge).map(|rule| rule.name.as_str()).collect(), ..self }
+    }
+
+    pub fn show(&self, context: &Context) -> Result<()> {
+        context.show(self, |page| match (&self.report.rules[..], self.report.operation) {
+            ([], Operation::Destroy) => page.line("No active rule has a retention, so nothing is due."),
+            ([], _) => page.line("No rule is active. Name one, or set active = true on it."),
+            _ => self.write(page),
+        })?;
+        self.complain();
+        Ok(())
     }
 
     pub fn write(&self, page: &mut Page) {
         self.write_rules(page);
         let (report, total) = (self.report, &self.total);
-        let records = counted(total.moved, "record");
+        let verbs: BTreeSet<&str> = report.rules.iter().map(|rule| self.verb(rule)).collect();
+        let (records, verb) = (counted(total.moved, "record"), Vec::from_iter(verbs).join(" or "));
         let mut line = match (self.preview, report.ended) {
-            (false, Some(ended)) => format!("{records} {} in {}", self.verb(), elapsed(report.started, ended)),
-            _ => format!("{records} would be {}", self.verb()),
+            (false, Some(ended)) => format!("{records} {verb} in {}", elapsed(report.started, ended)),
+            _ => format!("{records} would be {verb}"),
         };
         for (records, how) in [(total.kept_records(), "kept"), (total.failed_records(), "failed")] {
             if records > 0 {
@@ -35,12 +56,17 @@ impl<'a> Summary<'a> {
         }
         page.gap();
         page.line(line + ".");
-        page.lines(report.stopped.and_then(why_it_stopped));
+        self.write_stop(page);
+    }
+
+    pub fn write_stop(&self, page: &mut Page) {
+        page.lines(self.report.stopped.and_then(why_it_stopped));
     }
 
     pub fn write_rules(&self, page: &mut Page) {
         for rule in &self.report.rules {
-            let verb = if self.preview { format!("to {}", word(self.report.operation)) } else { self.verb().into() };
+            let verb =
+                if self.preview { format!("to {}", word(self.report.operation)) } else { self.verb(rule).into() };
             let account = account(&rule.tally, self.report.operation, &verb);
             let idle = rule.already_running || rule.error.is_some() && rule.tally == Tally::default();
             page.section(&rule.rule, account.into_iter().filter(|_| !idle).chain(remarks(rule)));
@@ -60,8 +86,9 @@ impl<'a> Summary<'a> {
         }
     }
 
-    fn verb(&self) -> &'static str {
+    fn verb(&self, rule: &RuleReport) -> &'static str {
         match self.report.operation {
+            Operation::Archive if self.purges.contains(&rule.rule.as_str()) => "purged",
             Operation::Archive => "archived",
             Operation::Restore => "restored",
             Operation::Destroy => "destroyed",

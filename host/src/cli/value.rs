@@ -40,6 +40,10 @@ impl<'a> Cell<'a> {
         }
     }
 
+    pub fn shown(self) -> Cow<'a, str> {
+        if self.0.is_null() { "NULL".into() } else { self.text() }
+    }
+
     /// NULL is an empty field and the empty string a quoted one, which no CSV writer lets its caller choose.
     pub fn csv(self) -> Cow<'a, str> {
         let text = self.text();

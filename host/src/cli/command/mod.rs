@@ -1,30 +1,68 @@
 //! The commands. Each is a struct of its arguments with an `execute`, in the file of its name.
 
 mod chunks;
+mod control;
+#[cfg(feature = "sqlite")]
+mod demo;
+mod destroy;
+mod erase;
+mod hold;
+mod init;
+mod log;
 mod plan;
+mod restore;
 mod run;
+mod search;
 mod status;
+mod verify;
 
 use anyhow::Result;
+use rowvault::Selection;
 
-use super::Exit;
-use super::context::Context;
+use super::{Context, Exit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    #[cfg(feature = "sqlite")]
+    Demo(demo::Demo),
+    Init(init::Init),
     Plan(plan::Plan),
     Run(run::Run),
+    Pause(control::Pause),
+    Resume(control::Resume),
+    Cancel(control::Cancel),
     Status(status::Status),
     Chunks(chunks::Chunks),
+    Log(log::Log),
+    Search(search::Search),
+    Restore(restore::Restore),
+    Destroy(destroy::Destroy),
+    Erase(erase::Erase),
+    #[command(subcommand)]
+    Hold(hold::Hold),
+    Verify(verify::Verify),
 }
 
 impl Command {
-    pub(super) async fn execute(&self, context: &Context) -> Result<Exit> {
+    pub async fn execute(&self, context: &Context) -> Result<Exit> {
         match self {
+            #[cfg(feature = "sqlite")]
+            Self::Demo(command) => command.execute(context).await,
+            Self::Init(command) => command.execute(context).await,
             Self::Plan(command) => command.execute(context).await,
             Self::Run(command) => command.execute(context).await,
+            Self::Pause(command) => command.execute(context).await,
+            Self::Resume(command) => command.execute(context).await,
+            Self::Cancel(command) => command.execute(context).await,
             Self::Status(command) => command.execute(context).await,
             Self::Chunks(command) => command.execute(context).await,
+            Self::Log(command) => command.execute(context).await,
+            Self::Search(command) => command.execute(context).await,
+            Self::Restore(command) => command.execute(context).await,
+            Self::Destroy(command) => command.execute(context).await,
+            Self::Erase(command) => command.execute(context).await,
+            Self::Hold(command) => command.execute(context).await,
+            Self::Verify(command) => command.execute(context).await,
         }
     }
 
@@ -32,6 +70,8 @@ impl Command {
     pub fn asks_for_json(&self) -> bool {
         match self {
             Self::Chunks(command) => command.format.is_json(),
+            Self::Log(command) => command.format.is_json(),
+            Self::Search(command) => command.format.is_json(),
             _ => false,
         }
     }
@@ -48,5 +88,27 @@ struct Reason {
 impl Reason {
     fn text(&self) -> Option<&str> {
         self.reason.as_deref()
+    }
+}
+
+/// Which rows. A command for which neither must not mean all of them makes the group required.
+#[derive(clap::Args)]
+#[group(id = "which", multiple = false)]
+struct Which {
+    /// A key, with commas between the parts of a composite one; may be repeated
+    #[arg(long = "key", value_name = "KEY", allow_negative_numbers = true)]
+    keys: Vec<String>,
+    /// An encoded query, such as 'state=closed^priority>2'
+    #[arg(long)]
+    query: Option<String>,
+}
+
+impl Which {
+    fn selection(&self) -> Selection {
+        match (&self.query, &self.keys[..]) {
+            (Some(query), _) => Selection::Query(query.clone()),
+            (None, []) => Selection::All,
+            (None, keys) => Selection::Keys(keys.to_vec()),
+        }
     }
 }

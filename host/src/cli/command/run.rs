@@ -31,12 +31,7 @@ impl Run {
             archiver.run(&self.rules, &RunOptions { once, time_limit, ..options }).await
         })
         .await?;
-        let summary = Summary::new(&report, false);
-        context.show(&summary, |page| match report.rules[..] {
-            [] => page.line("No rule is active. Name one, or set active = true on it."),
-            _ => summary.write(page),
-        })?;
-        summary.complain();
+        Summary::new(&report, false).with_purges_of(archiver.config()).show(context)?;
         Ok(Exit::done_if(report.succeeded()))
     }
 }
