@@ -3,4 +3,9 @@
 #[macro_use]
 mod support;
 
+mod brakes;
+mod crashes;
 mod lifecycle;
+mod plugins;
+mod tls;
+mod writers;

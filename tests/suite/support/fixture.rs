@@ -1,6 +1,6 @@
 //! A small helpdesk.
 
-use super::Site;
+use super::{Connection, Site};
 
 /// The rule `tickets`, which takes closed tickets with their comments. Keys that follow it belong to the rule.
 pub const CLOSED_TICKETS: &str = r#"
@@ -28,6 +28,22 @@ impl Site {
              INSERT INTO comment SELECT 2 * id, id, 'agent@example.com', 'answer ' || id FROM ticket"
         ))
         .await;
+    }
+
+    /// Lets the configured rule make its archive, with no ticket to move yet.
+    pub async fn prepare_archive(&self) {
+        self.execute("UPDATE ticket SET state = 'open'").await;
+        assert_eq!(self.run().await.total().moved, 0);
+        self.execute("UPDATE ticket SET state = 'closed'").await;
+    }
+
+    /// Others can read `table` but not change it, until the connection is dropped.
+    pub async fn lock_against_writes(&self, table: &str) -> Connection {
+        let lock =
+            self.database.pick("BEGIN IMMEDIATE", "BEGIN; LOCK TABLE {} IN EXCLUSIVE MODE", "LOCK TABLES {} READ");
+        let mut connection = self.connect().await;
+        connection.execute(&lock.replace("{}", table)).await;
+        connection
     }
 
     /// Of `helpdesk(tickets)`, exactly the records that `is_archived` are archived, whole and once, and the rest live.

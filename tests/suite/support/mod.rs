@@ -26,13 +26,15 @@ mod archive;
 mod connection;
 mod fixture;
 mod process;
+mod proxy;
+mod running;
 mod site;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use self::{archive::*, connection::*, fixture::*, process::*, site::*};
+pub use self::{archive::*, connection::*, fixture::*, process::*, proxy::*, running::*, site::*};
 
 /// No test waits longer than this for anything, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);

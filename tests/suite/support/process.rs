@@ -24,7 +24,7 @@ pub struct Output {
 
 impl Site {
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(option_env!("CARGO_BIN_EXE_rowvault").unwrap_or("rowvault"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rowvault"));
         command.args(arguments).current_dir(self.folder()).stdin(Stdio::null());
         command
     }
