@@ -173,7 +173,11 @@ async fn borrow_replica(site: &Site) -> (Connection, String) {
     let server = site.database.pick("", "ROWVAULT_TEST_POSTGRES", "ROWVAULT_TEST_MYSQL");
     let mut turn = Connection::open(&variable(server)).await;
     turn.rows(site.database.pick("", "SELECT pg_advisory_lock(1)", "SELECT GET_LOCK('replica', 600)")).await;
-    (turn, variable(&format!("{server}_REPLICA")))
+    let url = variable(&format!("{server}_REPLICA"));
+    let mut replica = Connection::open(&url).await;
+    let names = site.database.pick("", "SELECT datname FROM pg_database", "SHOW DATABASES");
+    until("the site has been replicated", async || replica.rows(names).await.contains(&site.name)).await;
+    (turn, url)
 }
 
 async fn a_run_waits_for_a_stopped_replica(site: Site) {
@@ -203,7 +207,7 @@ async fn a_run_waits_while_a_replica_lags(site: Site) {
     limit(&site, &format!("replicas = ['{url}']\nmax_replica_lag = '100ms'\nmax_rows_per_second = 30"));
     let options = RunOptions::default();
     let mut running = site.start_with(options.clone(), |_| {}).await;
-    running.until("the replica has caught up", |seen| seen.moved > 0).await;
+    running.until("it moves something", |seen| seen.moved > 0).await;
 
     // A reader on the replica holds up the replay of a change to its table, until the server throws it out.
     let url = edit_url(&url, |url| url.set_path(&site.name));

@@ -47,13 +47,19 @@ impl Database {
         }
         while let Some((before, rest)) = sql.split_once("{numbers ") {
             let (last, after) = rest.split_once('}').unwrap();
-            sql = format!(
-                "{before}(WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {last}) \
-                 SELECT n FROM s) numbers{after}"
-            );
+            sql = format!("{before}{}{after}", numbers(last));
         }
         sql
     }
+}
+
+/// A join of digits, since a MySQL replica would stop at a recursion that is deeper than its own limit.
+fn numbers(last: &str) -> String {
+    let digits = (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>().join(" UNION ALL ");
+    let places = 0..(last.trim().parse::<u64>().unwrap().max(2) - 1).ilog10() + 1;
+    let n: String = places.clone().map(|place| format!(" + {} * d{place}.d", 10_u64.pow(place))).collect();
+    let tables = places.map(|place| format!("({digits}) d{place}")).collect::<Vec<_>>().join(", ");
+    format!("(SELECT 1{n} AS n FROM {tables} ORDER BY 1 LIMIT {last}) numbers")
 }
 
 /// Every connection enforces foreign keys, works in UTC, quotes names with `"` and joins text with `||`.
@@ -91,8 +97,7 @@ impl Connection {
         let settings = database.pick(
             "PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF",
             "SET timezone = 'UTC'; SET extra_float_digits = 3",
-            "SET time_zone = '+00:00', sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES,PIPES_AS_CONCAT')
-             /*M! , max_recursive_iterations = 10000000 */ /*!80000 , cte_max_recursion_depth = 10000000 */",
+            "SET time_zone = '+00:00', sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES,PIPES_AS_CONCAT')",
         );
         connection.execute(settings).await;
         connection
