@@ -117,7 +117,18 @@ fn orphans(
             .iter()
             .map(|name| target.value(dialect, source, "_rv_coming", name))
             .collect::<Option<_>>()?;
-        Some(sql![" LEFT JOIN (", &source.select, ") AS _rv_coming ON ", equal(values)])
+        let mut rows = source.select.clone();
+        if parent.pick(&key.references).iter().any(|column| column.loose) {
+            // SQLite's archives have no collations. A union takes those of its first, here empty, part.
+            let archived = |name: &String| Some(dialect.quote(&target.archived(source, name)?.0.name));
+            let names: Vec<String> = key.references.iter().map(archived).collect::<Option<_>>()?;
+            let live = key.references.iter().zip(&names).map(|(live, name)| sql![dialect.quote(live), " AS ", name]);
+            rows = sql![
+                sql!["SELECT 0 AS _rv_record, ", Sql::join(live, ", "), " FROM ", dialect.from(parent), " WHERE 0"],
+                sql![" UNION ALL SELECT _rv_record, ", names.join(", "), " FROM (", rows, ") LIMIT -1"],
+            ];
+        }
+        Some(sql![" LEFT JOIN (", rows, ") AS _rv_coming ON ", equal(values)])
     });
     let provider = if coming.is_some() { "_rv_coming._rv_record" } else { "NULL" };
     let linked = Sql::join(links.iter().map(|link| sql![link, " IS NOT NULL"]), " AND ");
