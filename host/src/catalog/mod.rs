@@ -54,6 +54,16 @@ impl Catalog {
         }
     }
 
+    /// What this account lacks to read the layouts, holds and restore marks, if there is a catalog.
+    pub async fn missing_read_grants(database: &Arc<dyn Database>) -> Result<Vec<String>> {
+        let Tables { meta, layout, hold, restored, .. } = Tables::new(database.dialect());
+        let mut missing = Vec::new();
+        for table in [meta, layout, hold, restored] {
+            missing.extend(database.describe(&table.name).await?.into_iter().flat_map(|it| it.missing_grants.to_read));
+        }
+        Ok(missing)
+    }
+
     /// The database's catalog, made if need be.
     pub async fn ensure(database: &Arc<dyn Database>) -> Result<Self> {
         if let Some(catalog) = Self::find(database).await? {

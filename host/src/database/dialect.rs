@@ -21,6 +21,9 @@ pub trait Dialect: Send + Sync {
         format!("{}.{}", self.quote(&table.name.name), self.quote(column))
     }
 
+    /// Whether these are names of one column.
+    fn same_column(&self, a: &str, b: &str) -> bool;
+
     /// An item of `SELECT` that gives the column's exact form.
     fn read(&self, table: &Table, column: &Column) -> Sql;
 

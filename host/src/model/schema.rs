@@ -84,6 +84,8 @@ pub struct Table {
     pub triggers: Vec<Trigger>,
     /// Its rows are spread over partitions that statements reach through this table.
     pub partitioned: bool,
+    /// Those partitions, at any depth, where they are tables with names of their own.
+    pub partitions: Vec<TableName>,
     /// Tables that inherit from this one, at any depth. Statements on this table do not reach
     /// their rows: each is moved as a table of its own, since it may have more columns.
     pub heirs: Vec<TableName>,
@@ -93,8 +95,9 @@ pub struct Table {
     pub obstacles: Vec<String>,
     /// Set when `referenced_by` may miss keys that this account cannot see: the fix, as a sentence.
     pub unseen_references: Option<String>,
-    /// `GRANT` statements for what this account lacks to lock and delete its rows.
-    pub missing_grants: Vec<String>,
+    /// Set when this account may be shown only some of its rows: the fix, as a sentence.
+    pub unseen_rows: Option<String>,
+    pub missing_grants: MissingGrants,
     /// Changes whenever the columns, foreign keys, triggers, partitions or heirs do. It is read
     /// before the rest of this description, so a description is never older than its stamp.
     pub stamp: String,
@@ -112,11 +115,13 @@ impl Table {
             references: Vec::new(),
             triggers: Vec::new(),
             partitioned: false,
+            partitions: Vec::new(),
             heirs: Vec::new(),
             aliases: Vec::new(),
             obstacles: Vec::new(),
             unseen_references: None,
-            missing_grants: Vec::new(),
+            unseen_rows: None,
+            missing_grants: MissingGrants::default(),
             stamp: String::new(),
         }
     }
@@ -154,6 +159,11 @@ impl Table {
         self.name == *name || self.aliases.contains(name)
     }
 
+    /// Whether a statement on this table reaches every row of that one.
+    pub fn contains(&self, name: &TableName) -> bool {
+        self.name == *name || self.partitions.contains(name)
+    }
+
     /// Whether an index finds rows by these columns.
     pub fn is_indexed(&self, columns: &[String]) -> bool {
         let leads = |index: &Index| index.columns.first().is_some_and(|first| columns.contains(first));
@@ -163,6 +173,19 @@ impl Table {
     fn never_null(&self, columns: &[String]) -> bool {
         columns.iter().all(|name| self.column(name).is_some_and(|column| !column.nullable))
     }
+}
+
+/// `GRANT` statements for what this account lacks, by what it would do with the table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct MissingGrants {
+    pub to_read: Vec<String>,
+    /// To read, lock and update its rows.
+    pub to_update: Vec<String>,
+    /// To read, lock and delete its rows.
+    pub to_remove: Vec<String>,
+    pub to_see_triggers: Option<String>,
+    pub to_see_references: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -57,13 +57,20 @@ pub struct PlannedRelation {
 
 /// Plans the named rules, or all of them: an inactive rule is one that somebody is trying out.
 pub async fn plan(errand: &Arc<Errand>, names: &[String]) -> Result<Vec<Plan>> {
-    let catalog = Catalog::find(errand.database()).await?.map(Arc::new);
+    let closed = Catalog::missing_read_grants(errand.database()).await?;
+    let catalog = if closed.is_empty() { Catalog::find(errand.database()).await?.map(Arc::new) } else { None };
     let (mut plans, mut agenda) = (Vec::new(), Agenda::new(Operation::Archive));
     for rule in errand.rules(names, |_| true)? {
         let store = (!rule.purge).then(|| rule.store.clone());
         let mut plan =
             Plan { rule: rule.name.clone(), table: rule.table.clone(), active: rule.active, store, ..Plan::default() };
-        let jobs = plan.examine(errand, rule, catalog.as_ref()).await;
+        if !closed.is_empty() {
+            plan.notes.push(format!(
+                "this account cannot read rowvault's catalog, so held and restored records are counted as moving: {}",
+                closed.join(" ")
+            ));
+        }
+        let jobs = plan.examine(errand, rule, catalog.as_ref(), closed.is_empty()).await;
         agenda.add(&rule.name, jobs.map(|jobs| (jobs, Vec::new())))?;
         plans.push(plan);
     }
@@ -80,16 +87,18 @@ impl Plan {
         errand: &Arc<Errand>,
         rule: &Rule,
         catalog: Option<&Arc<Catalog>>,
+        sees_catalog: bool,
     ) -> Result<Vec<Rehearsal>> {
         let mut jobs = Vec::new();
         let mut privileges = BTreeSet::new();
         for recipe in archive::recipes(errand, rule, catalog.map(|catalog| &**catalog)).await? {
             self.describe(errand.database().dialect(), &recipe);
             self.obstacles.extend(archive::obstacles(&recipe));
-            if let Err(error) = stops_only_its_rule(recipe.check_store(errand).await)? {
+            if sees_catalog && let Err(error) = stops_only_its_rule(recipe.check_store(errand).await)? {
                 self.obstacles.push(format!("{error:#}"));
             }
             privileges.extend(archive::missing_grants(&recipe));
+            privileges.extend(archive::missing_insight(&recipe));
             let homes = recipe.tree.at(&recipe.archived).into_iter().map(|table| table.name.clone());
             for table in homes.chain([TableName::new("rowvault_meta")]).collect::<Vec<_>>() {
                 privileges.extend(errand.database().missing_create_grant(&table).await?);

@@ -17,6 +17,7 @@ pub struct Tree {
     pub edges: Vec<Edge>,
 }
 
+#[derive(Clone)]
 pub struct Edge {
     pub parent: usize,
     pub child: usize,
@@ -61,6 +62,7 @@ impl Tree {
     pub async fn build(errand: &Errand, rule: &Rule, root: Arc<Table>) -> Result<Self> {
         let resolve =
             async |typed: &str| errand.schema.resolve(typed).await.map_err(|error| errand.locate(rule, typed, error));
+        let ruled = resolve(&rule.table).await?;
         let mut entries = Vec::new();
         for relation in &rule.related {
             let children = errand.schema.family(resolve(&relation.table).await?).await?;
@@ -80,8 +82,9 @@ impl Tree {
             for entry in &mut entries {
                 if entry.parent.as_ref().map_or(parent == 0, |named| table.is_known_as(&named.name)) {
                     entry.used = true;
+                    let named = entry.parent.as_ref().unwrap_or(&ruled);
                     for child in &entry.children {
-                        let edge = tree.listed_edge(errand, rule, parent, child, entry.relation)?;
+                        let edge = tree.listed_edge(errand, rule, (parent, named), child, entry.relation)?;
                         listed.push((tree.edges.len(), entry.relation.filter.as_deref()));
                         tree.edges.push(edge);
                     }
@@ -143,19 +146,21 @@ impl Tree {
         })
     }
 
-    /// Whether the edge is that foreign key, with its columns in any order.
+    /// Whether the edge is that foreign key, with its columns in any order, over all of its rows.
+    /// An edge to one partition or heir of the key's table is not: the rest would be cascaded away.
     fn follows(&self, edge: &Edge, key: &ForeignKey) -> bool {
         let pairs = || edge.columns.iter().zip(&edge.references);
-        self.tables[edge.child].is_known_as(&key.child)
+        self.tables[edge.child].contains(&key.child)
             && edge.columns.len() == key.columns.len()
             && key.columns.iter().zip(&key.references).all(|pair| pairs().any(|own| own == pair))
     }
 
+    /// `named` is the table that the rule gives as the parent. The one at `parent` may be its heir.
     fn listed_edge(
         &mut self,
         errand: &Errand,
         rule: &Rule,
-        parent: usize,
+        (parent, named): (usize, &Table),
         child: &Arc<Table>,
         relation: &Relation,
     ) -> Result<Edge> {
@@ -173,7 +178,11 @@ impl Tree {
             (child.is_known_as(&key.child) && key.columns.len() == columns.len())
                 .then(|| columns.iter().map(reference).collect())?
         };
-        let references = match table.referenced_by.iter().find_map(declared) {
+        let own = table.referenced_by.iter().find_map(declared);
+        // An heir inherits no keys, and a foreign key to its ancestor never points at its rows.
+        let inherited = named.referenced_by.iter().find_map(declared).filter(|_| own.is_none());
+        let unreachable = inherited.is_some() && relation.references.is_empty() && named.heirs.contains(&table.name);
+        let references = match own.or(inherited) {
             _ if !relation.references.is_empty() => resolve(&table, &relation.references)?,
             Some(references) => references,
             None => {
@@ -192,7 +201,7 @@ impl Tree {
                 if parent == 0 && !rule.key.is_empty() {
                     resolve(&table, &rule.key)?
                 } else {
-                    table.key().unwrap_or_default().to_vec()
+                    table.key().or(named.key()).unwrap_or_default().to_vec()
                 }
             }
         };
@@ -225,10 +234,10 @@ impl Tree {
             implicit: false,
             enforced: false,
             filter: relation.filter.as_deref().map(Sql::from_operator),
-            parent_filter: None,
+            parent_filter: unreachable.then(|| sql!["1 = 0"]),
         };
         let keys: Vec<&ForeignKey> = table.referenced_by.iter().filter(|key| self.follows(&edge, key)).collect();
-        edge.enforced = !keys.is_empty();
+        edge.enforced = unreachable || !keys.is_empty();
         if let [key] = keys[..] {
             edge.parent_filter = key.parent_filter.as_deref().map(Sql::from_operator);
             if let (Action::Clear, OnDelete::SetNull(columns)) = (edge.action, &key.on_delete) {

@@ -109,7 +109,9 @@ async fn hidden_rows_are_an_error_and_an_archive_is_its_owners_alone() -> Result
         GRANT SELECT ON t TO $role";
     let guest = account(&fixture, script).await?;
     let seen = guest.describe(&TableName::new("t")).await?.unwrap();
-    assert!(seen.obstacles[0].contains("row-level security") && seen.missing_grants[0].contains("UPDATE, DELETE"));
+    assert!(
+        seen.obstacles[0].contains("row-level security") && seen.missing_grants.to_remove[0].contains("UPDATE, DELETE")
+    );
     assert!(guest.missing_create_grant(&seen.name).await?.is_some());
     fixture.twin(&seen).await?;
     for table in ["t", "ar_t"] {

@@ -40,7 +40,7 @@ pub async fn describe_gives_columns_keys_and_triggers(fixture: &Fixture) -> Resu
         parent.triggers.iter().map(|it| (&*it.name, &it.event)).collect::<Vec<_>>(),
         [("audit", &Event::Delete)]
     );
-    assert!(parent.obstacles.is_empty() && parent.missing_grants.is_empty() && child.triggers.is_empty());
+    assert!(parent.obstacles.is_empty() && parent.missing_grants.to_remove.is_empty() && child.triggers.is_empty());
     assert_eq!(fixture.table("v").await?.obstacles.len(), 1);
     assert_eq!(fixture.database.describe(&TableName::new("absent")).await?, None);
     assert_eq!(fixture.database.missing_create_grant(&parent.name).await?, None);

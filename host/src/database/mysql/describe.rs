@@ -88,7 +88,9 @@ pub(super) async fn table(
     table.obstacles.extend(obstacle(dialect, &table.name, &kind));
     table.partitioned = text(&kind[2]).contains("partitioned");
     let missing = |privileges| grants.missing(privileges, &server.fold(schema), Some(&server.fold(&name.name)));
-    table.missing_grants.extend(missing(&["SELECT", "DELETE"]));
+    table.missing_grants.to_read.extend(missing(&["SELECT"]));
+    table.missing_grants.to_update.extend(missing(&["SELECT", "UPDATE"]));
+    table.missing_grants.to_remove.extend(missing(&["SELECT", "DELETE"]));
     let columns = sql![
         "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, generation_expression ",
         "FROM information_schema.columns",
@@ -108,6 +110,7 @@ pub(super) async fn table(
         Err(error) if error::is(&error, &[NEEDS_PRIVILEGE]) => {
             let grant = grants.grant("PROCESS", "*.*");
             table.unseen_references = Some(format!("run {grant}, so that foreign keys in every schema can be seen"));
+            table.missing_grants.to_see_references = Some(grant);
             read_stamp(connection, dialect, &mut table).await
         }
         stamped => stamped,
@@ -127,6 +130,7 @@ pub(super) async fn table(
     if let Some(grant) = missing(&["TRIGGER"]) {
         let unseen = format!("any that this account cannot see ({grant} shows them)");
         table.triggers.extend(triggers(&unseen, "INSERT,UPDATE,DELETE"));
+        table.missing_grants.to_see_triggers = Some(grant);
     }
 
     let keys = stamped[0].rows.iter().filter(|row| foreign_keys::points_at(server, row, name));

@@ -114,6 +114,10 @@ impl Dialect for MySqlDialect {
         self.table(&table.name)
     }
 
+    fn same_column(&self, a: &str, b: &str) -> bool {
+        a.to_lowercase() == b.to_lowercase()
+    }
+
     fn read(&self, table: &Table, column: &Column) -> Sql {
         let (name, of) = (self.column(table, &column.name), Type::of(column));
         sql![match (&of.shape, of.lossy_charset()) {

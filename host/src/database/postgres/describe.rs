@@ -6,7 +6,9 @@ use serde::Deserialize;
 use super::dialect::{PostgresDialect, row_id};
 use super::types;
 use crate::database::{Dialect, Part, Session, Sql, TableSummary, ddl, sql};
-use crate::model::{Column, Event, ForeignKey, Index, Kind, OnDelete, Row, Table, TableName, Trigger, Value};
+use crate::model::{
+    Column, Event, ForeignKey, Index, Kind, MissingGrants, OnDelete, Row, Table, TableName, Trigger, Value,
+};
 
 const TABLES: &str = "
     SELECT n.nspname, c.relname, (
@@ -44,7 +46,7 @@ struct Found {
     indexes: Vec<FoundIndex>,
     keys: Vec<FoundKey>,
     triggers: Vec<FoundTrigger>,
-    missing_grants: Vec<String>,
+    missing_grants: MissingGrants,
 }
 
 #[derive(Deserialize)]
@@ -127,13 +129,21 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
     let mut table = Table::new(dialect.name(schema.to_owned(), name.name.clone()), Vec::new());
     table.stamp = stamp;
     table.obstacles = obstacles(&table.name, &found);
+    table.unseen_rows = found.hides_rows.then(|| {
+        format!(
+            "row-level security may hide rows of {name} from this account; \
+             connect as one that has BYPASSRLS, or as the owner if the table does not force it."
+        )
+    });
+    table.obstacles.extend(table.unseen_rows.clone());
     table.partitioned = found.sort == 'p';
     table.row_id = row_id(table.partitioned);
     table.columns = found.columns.into_iter().map(column).collect();
     table.triggers = found.triggers.into_iter().map(trigger).collect();
     table.missing_grants = found.missing_grants;
     table.aliases = found.above.into_iter().map(named).collect();
-    if table.partitioned { &mut table.aliases } else { &mut table.heirs }.extend(found.below.into_iter().map(named));
+    if table.partitioned { &mut table.partitions } else { &mut table.heirs }.extend(found.below.into_iter().map(named));
+    table.aliases.extend_from_slice(&table.partitions);
     for FoundIndex { columns, unique, primary } in found.indexes {
         table.indexes.push(Index { columns, unique, primary });
     }
@@ -182,12 +192,6 @@ fn obstacles(name: &TableName, found: &Found) -> Vec<String> {
         obstacles.push(format!(
             "{name} is a foreign table or has one as a partition, and no transaction spans both servers; \
              archive those rows where they are stored."
-        ));
-    }
-    if found.hides_rows {
-        obstacles.push(format!(
-            "row-level security may hide rows of {name} from this account; \
-             connect as one that has BYPASSRLS, or as the owner if the table does not force it."
         ));
     }
     obstacles

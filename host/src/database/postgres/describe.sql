@@ -88,12 +88,15 @@ SELECT json_build_object(
                 WHERE attrelid = conrelid AND to_jsonb(keys) -> 'confdelsetcols' @> to_jsonb(attnum) ORDER BY attnum))
         FROM keys ORDER BY conname, keys.oid),
     'triggers', ARRAY(SELECT to_json(triggers) FROM triggers ORDER BY name, event),
-    'missing_grants', array_remove(ARRAY[
-        CASE WHEN NOT has_schema_privilege(relnamespace, 'USAGE')
-            THEN format('GRANT USAGE ON SCHEMA %s TO %I;', relnamespace::regnamespace, current_user) END,
+    'missing_grants', (
+        SELECT json_object_agg(purpose, array_remove(ARRAY[
+            CASE WHEN NOT has_schema_privilege(relnamespace, 'USAGE')
+                THEN format('GRANT USAGE ON SCHEMA %s TO %I;', relnamespace::regnamespace, current_user) END,
+            (SELECT 'GRANT ' || string_agg(privilege, ', ') || format(' ON %s TO %I;', target.name, current_user)
+             FROM unnest(privileges::text[]) privilege
+             WHERE NOT CASE privilege WHEN 'UPDATE' THEN has_any_column_privilege(target.oid, privilege)
+                ELSE has_table_privilege(target.oid, privilege) END)], NULL))
         -- It takes UPDATE to lock a row.
-        (SELECT 'GRANT ' || string_agg(privilege, ', ') || format(' ON %s TO %I;', target.name, current_user)
-         FROM unnest('{SELECT,UPDATE,DELETE}'::text[]) privilege
-         WHERE NOT CASE privilege WHEN 'UPDATE' THEN has_any_column_privilege(target.oid, privilege)
-            ELSE has_table_privilege(target.oid, privilege) END)], NULL))
+        FROM (VALUES ('to_read', '{SELECT}'), ('to_update', '{SELECT,UPDATE}'), ('to_remove', '{SELECT,UPDATE,DELETE}'))
+            AS needs(purpose, privileges)))
 FROM target

@@ -110,6 +110,10 @@ impl Dialect for PostgresDialect {
         self.reach(table)
     }
 
+    fn same_column(&self, a: &str, b: &str) -> bool {
+        a == b
+    }
+
     fn read(&self, table: &Table, column: &Column) -> Sql {
         let name = self.column(table, &column.name).into();
         let of_type = unlimited(column);
@@ -171,7 +175,10 @@ impl Dialect for PostgresDialect {
             let (parent, own) = (sql!["_rv_parent.", self.quote(&key.name)], sql![self.column(child, &link.name)]);
             let (key_type, link_type) = (unlimited(key), unlimited(link));
             let both = |is: fn(&Column) -> bool| is(key) && is(link);
-            if key_type == link_type || both(is_numeric) || both(is_temporal) {
+            // Such as citext and a domain over it, which as text would not match in every letter case.
+            let users_own = |column: &Column| column.archive_type == "text" && !types::is_string(&unlimited(column));
+            let declared = child.references.iter().any(|key| key.columns.contains(&link.name));
+            if key_type == link_type || both(is_numeric) || both(is_temporal) || (declared && both(users_own)) {
                 sql![parent, " = ", own]
             } else if key_type == "bpchar" && types::is_string(&link_type) {
                 sql![parent, " = ", cast(own, "bpchar")]

@@ -135,7 +135,8 @@ impl Session for PostgresSession {
         // Only ROW EXCLUSIVE keeps out new triggers and foreign keys, and it takes a right to write.
         let writes = matches!(self.mode, Mode::Write | Mode::Shred);
         let lock = |table: &&Table| {
-            let mode = if writes && table.missing_grants.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
+            let mode =
+                if writes && table.missing_grants.to_update.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
             format!("LOCK TABLE {} IN {mode} MODE;", self.dialect.reach(table))
         };
         let locks: String = tables.iter().map(lock).collect();

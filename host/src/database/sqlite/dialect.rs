@@ -67,6 +67,10 @@ impl Dialect for SqliteDialect {
         self.table(&table.name)
     }
 
+    fn same_column(&self, a: &str, b: &str) -> bool {
+        a.eq_ignore_ascii_case(b)
+    }
+
     fn read(&self, table: &Table, column: &Column) -> Sql {
         self.column(table, &column.name).into()
     }

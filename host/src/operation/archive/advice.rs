@@ -17,8 +17,16 @@ pub fn obstacles(recipe: &Recipe) -> Vec<String> {
         obstacles.extend(table.obstacles.iter().cloned());
         if let Some(fix) = table.unseen_references.as_ref().filter(|_| tree.moves(place) && !rule.trust_visible_schema)
         {
-            obstacles.push(fix.clone());
+            obstacles.push(format!(
+                "{fix}; or, if no other schema refers to {}, set trust_visible_schema = true",
+                table.name
+            ));
         }
+        let parts = tree.at(&recipe.written).into_iter().filter(|other| table.partitions.contains(&other.name));
+        obstacles.extend(parts.map(|part| {
+            let (part, whole) = (&part.name, &table.name);
+            format!("records reach both {whole} and its partition {part}, so a row could move twice: name only {whole}")
+        }));
         if Catalog::owns(&table.name) {
             obstacles.push(format!("{} is named like a table of rowvault's own catalog", table.name));
         }
@@ -29,6 +37,8 @@ pub fn obstacles(recipe: &Recipe) -> Vec<String> {
             ));
         }
     }
+    let keepers = tree.at(&tree.places(|tree, place| !tree.writes(place)));
+    obstacles.extend(keepers.iter().filter_map(|table| table.unseen_rows.clone()));
     if recipe.cursor.is_empty() && obstacles.is_empty() {
         let table = &tree.root().name;
         obstacles
@@ -78,7 +88,28 @@ pub fn triggers(recipe: &Recipe) -> Vec<String> {
 }
 
 pub fn missing_grants(recipe: &Recipe) -> Vec<String> {
-    recipe.tree.at(&recipe.written).iter().flat_map(|table| table.missing_grants.iter().cloned()).collect()
+    let (tree, mut missing) = (&recipe.tree, BTreeSet::new());
+    for (place, table) in tree.tables.iter().enumerate() {
+        let grants = &table.missing_grants;
+        let needs = [
+            (tree.moves(place), &grants.to_remove),
+            (tree.reaches(place, Action::Clear), &grants.to_update),
+            (!tree.writes(place), &grants.to_read),
+        ];
+        missing.extend(needs.into_iter().filter(|(needed, _)| *needed).flat_map(|(_, grants)| grants));
+    }
+    missing.into_iter().cloned().collect()
+}
+
+/// The grants that would show the triggers and foreign keys which the rule does not take on trust.
+pub fn missing_insight(recipe: &Recipe) -> Vec<String> {
+    let (rule, tree) = (&recipe.rule, &recipe.tree);
+    let of = |&place: &usize| {
+        let grants = &tree.tables[place].missing_grants;
+        let references = grants.to_see_references.clone().filter(|_| tree.moves(place) && !rule.trust_visible_schema);
+        grants.to_see_triggers.clone().filter(|_| !rule.fire_triggers).into_iter().chain(references)
+    };
+    recipe.written.iter().flat_map(of).collect()
 }
 
 /// A `CREATE INDEX` for each link that makes every chunk scan a whole table.

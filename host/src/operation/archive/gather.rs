@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 
 use super::Recipe;
-use super::graph::{Graph, Link, Node, Stay};
+use super::graph::{Graph, Link, Node, Standing, Stay};
 use crate::catalog::Catalog;
 use crate::config::Action;
 use crate::database::{Cargo, Dialect, Lock, Own, Picked, Session, Sql, sql};
@@ -93,28 +93,29 @@ impl<'a> Gatherer<'a> {
             self.graph.nodes[node].head = true;
         }
         self.graph.queued = self.graph.nodes.len();
-        if self.graph.queued >= keys.len() {
+        // A key that is not unique may have had some of its rows passed over.
+        let unique = root.has_distinct_addresses();
+        if unique && self.graph.queued >= keys.len() {
             return Ok(());
         }
 
-        let taken: HashSet<&Key> = self.graph.nodes.iter().map(|node| &node.key).collect();
-        let missing: Vec<Key> = keys.iter().filter(|key| !taken.contains(key)).cloned().collect();
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let cursor = self.read_items(root, &recipe.cursor);
-        let select =
-            sql!["SELECT ", cursor, ", CASE WHEN ", &recipe.selector.sql, " THEN 1 ELSE 0 END", among(&missing)];
+        let taken: HashSet<Key> = self.graph.nodes.iter().map(|node| node.key.clone()).collect();
+        let doubtful: Vec<Key> = keys.iter().filter(|key| !unique || !taken.contains(*key)).cloned().collect();
+        let selected = sql!["SELECT CASE WHEN ", &recipe.selector.sql, " THEN 1 ELSE 0 END, "];
         let mut present: HashMap<Key, bool> = HashMap::new();
-        for mut row in self.session.query(select).await? {
-            let matches = row.pop() == Some(Value::Int(1));
-            *present.entry(row).or_default() |= matches;
+        for row in self.session.query(sql![selected, self.items(0), among(&doubtful)]).await? {
+            let Found { parent: selected, key, address, .. } = self.found(0, row)?;
+            if !self.by_address.contains_key(&(0, address)) {
+                *present.entry(key).or_default() |= selected == 1;
+            }
         }
-        for key in missing {
-            let stay = present.get(&key).map(|&matches| match matches {
-                true => Stay::locked(recipe, 0),
-                false => Stay::kept(ReasonCode::Changed, NO_LONGER_SELECTED),
-            });
+        for key in doubtful {
+            let stay = match present.get(&key) {
+                Some(true) => Some(Stay::locked(recipe, 0)),
+                _ if taken.contains(&key) => continue,
+                Some(false) => Some(Stay::kept(ReasonCode::Changed, NO_LONGER_SELECTED)),
+                None => None,
+            };
             self.graph.absent.push((key, stay));
         }
         Ok(())
@@ -142,6 +143,33 @@ impl<'a> Gatherer<'a> {
         }
         self.graph.links.sort_unstable();
         self.graph.links.dedup();
+        for (_, edge) in edges().filter(|(_, edge)| edge.implicit && edge.filter.is_some()) {
+            self.find_strays(edge, level.end).await?;
+        }
+        Ok(())
+    }
+
+    /// Where entries with a `where` divide a foreign key's rows, each share is read in a statement of
+    /// its own. A row that passes from one to another meanwhile is in neither, and would be cascaded
+    /// away. `rest` is the share that no entry picks, and the first `moving` rows may be its parents.
+    async fn find_strays(&mut self, rest: &Edge, moving: usize) -> Result<()> {
+        let mut parents = self.graph.of_table(rest.parent);
+        parents.retain(|node| *node < moving && !self.graph.stays.contains_key(node));
+        if parents.is_empty() {
+            return Ok(());
+        }
+        let edges = &self.recipe.tree.edges;
+        let along_key = |link: &&Link| rest.columns.iter().all(|name| edges[link.edge].columns.contains(name));
+        let linked: HashSet<(usize, usize)> =
+            self.graph.links.iter().filter(along_key).map(|link| (link.parent, link.child)).collect();
+        for found in self.children(&Edge { filter: None, ..rest.clone() }, &parents, Lock::None).await? {
+            let child = self.by_address.get(&(rest.child, found.address));
+            if !child.is_some_and(|&child| linked.contains(&(found.parent, child))) {
+                let table = &self.recipe.tree.tables[rest.child].name;
+                let reason = ReasonCode::Changed.because(format!("a row of {table} changed while it was being read"));
+                self.stay(found.parent, || Stay { reason, standing: Standing::Deferred });
+            }
+        }
         Ok(())
     }
 

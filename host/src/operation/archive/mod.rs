@@ -23,7 +23,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-pub(super) use advice::{missing_grants, missing_indexes, obstacles, triggers};
+pub(super) use advice::{missing_grants, missing_indexes, missing_insight, obstacles, triggers};
 use cut::Cut;
 use gather::{Gatherer, Locking};
 use graph::Graph;
@@ -36,7 +36,7 @@ use super::{Errand, MOST_ROWS};
 use crate::catalog::{Catalog, spell_records};
 use crate::database::{Mode, Session};
 use crate::engine::{Job, Outcome};
-use crate::model::{ErrorKind, Key, RECORDS_PER_BATCH, RecordId, Row};
+use crate::model::{ErrorKind, Key, RECORDS_PER_BATCH, RecordId, Row, Table};
 use crate::store::Receipt;
 
 /// Moves the records of one rule out of one table.
@@ -120,19 +120,30 @@ impl Mover {
         if locking != Locking::None {
             self.catalog.enter(&mut *session).await?;
         }
-        if !session.pin(&recipe.tree.at(&recipe.written)).await? {
-            session.rollback().await;
-            self.follow_schema(ready).await?;
-            return Err(ErrorKind::Changed.error("the schema changed"));
-        }
-        let gatherer = Gatherer::new(&self.errand, recipe, &mut *session, locking);
-        match gatherer.gather(keys, Some(&self.catalog)).await {
-            Ok(graph) => Ok((session, graph)),
+        let tables = recipe.tree.at(&recipe.written);
+        // The schema is checked last. MariaDB lets a new table refer to one that is in use, and
+        // only the locks on the rows keep that table from getting children of theirs.
+        match Gatherer::new(&self.errand, recipe, &mut *session, locking).gather(keys, Some(&self.catalog)).await {
+            Ok(graph) if session.pin(&tables).await? => return Ok((session, graph)),
+            Ok(_) => session.rollback().await,
             Err(error) => {
                 session.rollback().await;
-                Err(error)
+                let passing = [ErrorKind::Locked, ErrorKind::TooLarge, ErrorKind::Unreachable];
+                if passing.contains(&ErrorKind::of(&error)) || self.is_current(&tables).await? {
+                    return Err(error);
+                }
             }
         }
+        self.follow_schema(ready).await?;
+        Err(ErrorKind::Changed.error("the schema changed"))
+    }
+
+    /// Whether the tables are still as they were described.
+    async fn is_current(&self, tables: &[&Table]) -> Result<bool> {
+        let mut session = self.errand.begin(Mode::Snapshot).await?;
+        let current = session.pin(tables).await;
+        session.rollback().await;
+        current
     }
 
     async fn carry_out(

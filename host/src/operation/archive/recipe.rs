@@ -26,7 +26,7 @@ pub struct Recipe {
     pub written: Vec<usize>,
     /// The columns that name a record to a user. Empty for a table with no key.
     pub key: Vec<String>,
-    /// The columns that the producer walks: the key where it is unique and never NULL.
+    /// The columns that the producer walks: a key that is unique and never NULL, if there is one.
     pub cursor: Vec<Column>,
     pub selector: Selector,
     /// `on_archive`, or `on_destroy` for a purge.
@@ -45,6 +45,8 @@ pub struct Part {
     pub changed: Vec<String>,
     /// The columns by which a row whose link is cleared is found again.
     pub link_key: Vec<String>,
+    /// The key by which rows are removed where a trigger could give them another address first.
+    pub steady_key: Vec<String>,
     /// Set for another rule's table: a row that only a cascade reaches must pass one of these.
     pub guards: Option<Vec<Selector>>,
     /// Some rule moves rows out of it, so that what it keeps in place may yet be free to go.
@@ -72,8 +74,12 @@ impl Recipe {
             [] => root.key().unwrap_or_default().to_vec(),
             typed => typed.iter().map(column).collect::<Result<_>>()?,
         };
-        let cursor =
-            if root.identifies(&key) || root.row_id.is_empty() { root.pick(&key) } else { root.row_id.clone() };
+        let cursor = match root.key().filter(|own| root.identifies(own)) {
+            _ if root.identifies(&key) => root.pick(&key),
+            Some(own) => root.pick(own),
+            None if root.row_id.is_empty() => root.pick(&key),
+            None => root.row_id.clone(),
+        };
 
         let moving = tree.places(Tree::moves);
         let related = tree.at(&moving[1..]);
@@ -142,6 +148,10 @@ impl Recipe {
         if !cleared.is_empty() {
             part.link_key = link_key(table, &cleared);
             reads.extend(part.link_key.iter().chain(cleared).cloned());
+        }
+        if self.rule.fire_triggers && self.tree.moves(place) && !table.row_id.is_empty() {
+            part.steady_key = table.key().filter(|key| table.identifies(key)).unwrap_or_default().to_vec();
+            reads.extend(part.steady_key.iter().cloned());
         }
         Ok(Part { reads: reads.into_iter().collect(), changed: changed.into_iter().collect(), ..part })
     }

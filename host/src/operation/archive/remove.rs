@@ -1,4 +1,4 @@
-//! The only statements of a move that alter live rows: by address, children first, and counted.
+//! The only statements of a move that alter live rows: by address or key, children first, and counted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::Recipe;
 use super::cut::{Cut, picked};
 use super::graph::Graph;
 use crate::database::{Cargo, Dialect, Own, Session, sql};
-use crate::model::{ErrorKind, Table, Value};
+use crate::model::{ErrorKind, Key, Table, Value};
 use crate::operation::schema::parents_first;
 use crate::store::Receipt;
 
@@ -27,10 +27,22 @@ pub async fn remove(
     let places = recipe.tree.places(|_, table| cut.rows(graph, table).next().is_some());
     let tables = recipe.tree.at(&places);
     let nodes = |n: usize| cut.rows(graph, places[n]).map(|(node, _)| node);
-    let delete = |n: usize| dialect.delete(&picked(recipe, graph, places[n], nodes(n)));
+    let delete = |n: usize| match &recipe.parts[places[n]] {
+        part if part.steady_key.is_empty() => dialect.delete(&picked(recipe, graph, places[n], nodes(n))),
+        part => {
+            let slots: Vec<usize> = part.steady_key.iter().filter_map(|name| part.slot(name)).collect();
+            let key = |node: usize| slots.iter().map(|&slot| graph.nodes[node].values[slot].clone()).collect();
+            let keys: Vec<Key> = nodes(n).map(key).collect();
+            let rows = dialect.among(tables[n], &tables[n].pick(&part.steady_key), &keys);
+            sql!["DELETE FROM ", dialect.from(tables[n]), " WHERE ", rows]
+        }
+    };
     let expected = |n: usize| nodes(n).map(|node| graph.nodes[node].copies).sum();
-    // A child's trigger that updates the parent would give it another physical address.
-    let shifting = recipe.rule.fire_triggers && !recipe.tree.root().row_id.is_empty();
+    // A child's trigger that updates the parent gives it another physical address, which is all
+    // that a parent with no key can be found by.
+    let is_parent = |place: usize| recipe.tree.edges.iter().any(|edge| edge.parent == place && edge.moves());
+    let adrift = |&place: &usize| is_parent(place) && recipe.parts[place].steady_key.is_empty();
+    let shifting = recipe.rule.fire_triggers && !recipe.tree.root().row_id.is_empty() && places.iter().any(adrift);
     let order = parents_first(&tables);
     let together = shifting || order.is_none();
     let order: Vec<usize> = order.unwrap_or_else(|| (0..places.len()).collect()).into_iter().rev().collect();

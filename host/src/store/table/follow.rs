@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{OWN_COLUMNS, RECORD, ROW, archive_name};
+use super::{OWN_COLUMNS, RECORD, ROW, archive_name, describe_archive};
 use crate::database::{Database, Dialect, NewTable};
 use crate::model::{Column, ErrorKind, Table, TableLayout};
 
@@ -48,11 +48,12 @@ pub fn changes(dialect: &dyn Dialect, table: &TableLayout, archive: &Table) -> R
 /// Makes or alters the table's archive, and describes it. A rule's own table is indexed by its key.
 pub async fn follow(database: &dyn Database, table: &TableLayout, source: &Table, by_key: bool) -> Result<Table> {
     let name = archive_name(&table.name);
-    let describe = async || database.describe(&name).await?.context("it was dropped while it was being prepared");
+    let describe =
+        async || describe_archive(database, table).await?.context("it was dropped while it was being prepared");
     // Rows that share an address get the same number in their record, so those cannot be a key.
     let primary_key: &[&str] = if source.has_distinct_addresses() { &[RECORD, ROW] } else { &[] };
 
-    let mut archive = match database.describe(&name).await? {
+    let mut archive = match describe_archive(database, table).await? {
         Some(archive) => archive,
         None => {
             let own = OWN_COLUMNS.iter().map(|&(name, own)| database.dialect().own_column(name, own));

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Batch, BatchPart, Intake, Receipt, Shelf, Store};
 use crate::database::{Cargo, Database, Own, Session, Sql, sql};
-use crate::model::{Column, ErrorKind, Layout, Table, TableName, Value};
+use crate::model::{Column, ErrorKind, Layout, Table, TableLayout, TableName, Value};
 
 const RULE: &str = "_rv_rule";
 const RECORD: &str = "_rv_record";
@@ -38,6 +38,18 @@ fn archive_name(table: &TableName) -> TableName {
     TableName { schema: table.schema.clone(), name }
 }
 
+/// The table's archive, with its columns in the letter case that the table has or had them in.
+async fn describe_archive(database: &dyn Database, table: &TableLayout) -> Result<Option<Table>> {
+    let Some(mut archive) = database.describe(&archive_name(&table.name)).await? else { return Ok(None) };
+    let indexed = archive.indexes.iter_mut().flat_map(|index| &mut index.columns);
+    for name in archive.columns.iter_mut().map(|column| &mut column.name).chain(indexed) {
+        if let Some(live) = table.columns.iter().find(|live| database.dialect().same_column(&live.name, name)) {
+            name.clone_from(&live.name);
+        }
+    }
+    Ok(Some(archive))
+}
+
 pub struct TableStore {
     database: Arc<dyn Database>,
     debug: bool,
@@ -54,7 +66,7 @@ impl Store for TableStore {
     async fn survey(&self, layout: &Layout) -> Result<Vec<(TableName, String)>> {
         let mut present = Vec::new();
         for table in &layout.tables {
-            if let Some(archive) = self.database.describe(&archive_name(&table.name)).await? {
+            if let Some(archive) = describe_archive(&*self.database, table).await? {
                 follow::changes(self.database.dialect(), table, &archive)?;
                 present.push((table.name.clone(), archive.name.to_string()));
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
-use super::{LAYOUT, RECORD, ROW, archive_name};
+use super::{LAYOUT, RECORD, ROW, archive_name, describe_archive};
 use crate::database::{Database, Dialect, Lock, Session, Sql, sql};
 use crate::model::{
     Census, Column, Condition, ErrorKind, Key, Layout, RECORDS_PER_BATCH, RecordId, Row, Share, Table, Value, batch_of,
@@ -30,7 +30,7 @@ impl TableShelf {
                     .error(format!("{what} is missing, though the catalog has records in it: recover it from a backup"))
             };
             let mut archive =
-                database.describe(&name).await?.ok_or_else(|| lost(format!("the archive table {name}")))?;
+                describe_archive(&**database, table).await?.ok_or_else(|| lost(format!("the archive table {name}")))?;
             for column in &table.columns {
                 let twin = archive.columns.iter_mut().find(|twin| twin.name == column.name);
                 let twin = twin.ok_or_else(|| lost(format!("the column {name}.{}", column.name)))?;

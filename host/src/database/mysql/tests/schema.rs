@@ -16,7 +16,9 @@ async fn foreign_keys_are_found_in_every_schema_whatever_the_names() {
     assert_eq!(far.child, TableName { schema: Some(format!("{}.ö", f.name)), name: "a`b/c".into() });
     assert_eq!((&*far.columns[0], &*far.references[0], &far.on_delete), ("x, y", "id", &OnDelete::Cascade));
     assert_eq!(f.table("aux").await.references, std::slice::from_ref(near));
-    assert!(parent.obstacles.is_empty() && parent.missing_grants.is_empty() && parent.unseen_references.is_none());
+    assert!(
+        parent.obstacles.is_empty() && parent.missing_grants.to_remove.is_empty() && parent.unseen_references.is_none()
+    );
 
     f.run("INSERT INTO `größe-1` VALUES (1); INSERT INTO `$db.ö`.`a``b/c` VALUES (1)").await;
     let (child, mut session) = (f.database.describe(&far.child).await.unwrap().unwrap(), f.write().await);
@@ -36,13 +38,15 @@ async fn what_an_account_cannot_see_is_never_taken_for_absent() {
     };
     let reader = describe("GRANT SELECT ON $db.* TO $user").await;
     assert!(reader.unseen_references.is_some() || reader.obstacles.concat().contains("a`b/c"));
-    assert!(reader.missing_grants[0].starts_with("GRANT DELETE ON"));
+    assert!(reader.missing_grants.to_remove[0].starts_with("GRANT DELETE ON"));
     assert!(
         reader.triggers.iter().any(|trigger| trigger.event == Event::Delete && trigger.name.contains("GRANT TRIGGER"))
     );
 
     let owner = describe("GRANT ALL ON $db.* TO $user; GRANT PROCESS ON *.* TO $user").await;
-    assert!(owner.unseen_references.is_none() && owner.triggers.is_empty() && owner.missing_grants.is_empty());
+    assert!(
+        owner.unseen_references.is_none() && owner.triggers.is_empty() && owner.missing_grants.to_remove.is_empty()
+    );
     assert!(owner.obstacles.concat().contains("a`b/c"), "{owner:?}");
 
     let partial = describe("GRANT SELECT (id), DELETE ON $db.`größe-1` TO $user").await;
@@ -56,7 +60,10 @@ async fn privileges_count_through_roles_and_patterns() {
         if f.is_mariadb().await { "SET DEFAULT ROLE $db FOR $user" } else { "SET DEFAULT ROLE $db TO $user" };
     let member = f.account(&format!("GRANT $db TO $user; {default_role}")).await;
     let table = member.describe(&TableName::new("t")).await.unwrap().unwrap();
-    assert!(table.missing_grants.is_empty() && table.obstacles.is_empty() && table.triggers.is_empty(), "{table:?}");
+    assert!(
+        table.missing_grants.to_remove.is_empty() && table.obstacles.is_empty() && table.triggers.is_empty(),
+        "{table:?}"
+    );
     assert_eq!(member.missing_create_grant(&table.name).await.unwrap(), None);
 
     let reader = f.account("GRANT SELECT, INSERT ON $db.* TO $user").await;
