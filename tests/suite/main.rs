@@ -5,7 +5,16 @@ mod support;
 
 mod brakes;
 mod crashes;
+mod keys;
 mod lifecycle;
+mod partitions;
+mod plan;
 mod plugins;
+mod races;
+mod relations;
+mod schema_changes;
+mod surroundings;
+mod times;
 mod tls;
+mod triggers;
 mod writers;

@@ -25,16 +25,21 @@
 mod archive;
 mod connection;
 mod fixture;
+mod outcome;
 mod process;
 mod proxy;
 mod running;
+mod servers;
 mod site;
+mod stage;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use self::{archive::*, connection::*, fixture::*, process::*, proxy::*, running::*, site::*};
+pub use self::{
+    archive::*, connection::*, fixture::*, outcome::*, process::*, proxy::*, running::*, servers::*, site::*, stage::*,
+};
 
 /// No test waits longer than this for anything, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);

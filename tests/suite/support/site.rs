@@ -67,6 +67,11 @@ impl Site {
         self.cleanup.lock().unwrap().push(sql.into());
     }
 
+    /// The same folder with another database, which the caller removes.
+    pub async fn at(&self, url: &str) -> Self {
+        Self { url: url.to_owned(), connection: Arc::new(Connection::open(url).await.into()), ..self.clone() }
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
