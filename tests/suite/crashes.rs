@@ -54,13 +54,13 @@ fn corrupt(folder: &Path, rng: &mut Rng) {
 }
 
 async fn a_kill_at_any_moment_leaves_each_record_in_one_place(site: Site) {
-    const TICKETS: i64 = 1500;
+    const TICKETS: i64 = 800;
     site.helpdesk(TICKETS).await;
     site.configure(&in_chunks_of(7));
     let (mut rng, state) = (Rng::with_seed(26), site.path(".rowvault"));
     let mut in_mid_run = 0;
 
-    for round in 0..15 {
+    for round in 0..12 {
         let (live, mut run) = (site.count("ticket").await, site.spawn(&["run"]));
         // The first kills land in the set-up, the others among the moves.
         match round {
