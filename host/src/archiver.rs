@@ -63,6 +63,11 @@ impl Archiver {
         Ok(Search::new(self.errand(None), rule, table, selection).await?)
     }
 
+    /// One whole record of a rule's archive, by its `_rv_record`. Unlike a key, that is never reused.
+    pub async fn record(&self, rule: &str, record: i64) -> Result<Search, Error> {
+        Ok(Search::of_record(self.errand(None), rule, record).await?)
+    }
+
     pub async fn restore(&self, rule: &str, which: &Restoration, options: &RunOptions) -> Result<Report, Error> {
         Ok(restore::run(&self.errand(options.reason.as_deref()), rule, which, options).await?)
     }
@@ -125,12 +130,23 @@ impl Archiver {
         Ok(status::status(&self.errand(None)).await?)
     }
 
+    /// A rule's live candidates, which is one of the counts in [`status`](Self::status).
+    pub async fn backlog(&self, rule: &str) -> Result<u64, Error> {
+        let errand = self.errand(None);
+        Ok(status::backlog(&errand, errand.rule(rule)?).await?)
+    }
+
+    /// The ledger's recent runs, newest first.
+    pub async fn runs(&self) -> Result<Vec<Report>, Error> {
+        Ok(self.context.engine.runs().await?)
+    }
+
     /// The ledger's recent chunks.
     pub async fn chunks(&self) -> Result<Vec<Chunk>, Error> {
         Ok(self.context.engine.chunks().await?)
     }
 
-    /// Up to `limit` entries of the audit log, oldest first.
+    /// Up to `limit` entries of the audit log, oldest first unless the filter has a `before`.
     pub async fn log(&self, filter: &AuditFilter, limit: usize) -> Result<Vec<AuditEntry>, Error> {
         let database = &self.context.database;
         let Some(catalog) = Catalog::find(database).await? else { return Ok(Vec::new()) };

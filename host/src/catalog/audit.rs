@@ -58,6 +58,8 @@ pub struct AuditFilter {
     pub until: Option<Timestamp>,
     /// Only entries with a higher id: the last of the page before.
     pub after: i64,
+    /// Only entries with a lower id, and the newest first: `i64::MAX`, or the last of the page before.
+    pub before: Option<i64>,
 }
 
 /// Ascending ids as ranges.
@@ -99,7 +101,7 @@ impl Catalog {
         Ok(!session.query(sql![recent, " WHERE run = ", Value::from(run), " LIMIT 1"]).await?.is_empty())
     }
 
-    /// Up to `limit` entries, oldest first.
+    /// Up to `limit` entries, in the order that `filter` asks for.
     pub async fn read_log(
         &self,
         session: &mut dyn Session,
@@ -115,13 +117,15 @@ impl Catalog {
             ("run =", filter.run.clone().map(Value::from)),
             ("logged_at >=", filter.since.map(stamp)),
             ("logged_at <=", filter.until.map(stamp)),
+            ("id <", filter.before.map(Value::from)),
         ];
         for (test, value) in tests {
             if let Some(value) = value {
                 select.push(sql![" AND ", test, " ", value]);
             }
         }
-        select.push(format!(" ORDER BY id LIMIT {limit}"));
+        let direction = if filter.before.is_some() { "DESC" } else { "ASC" };
+        select.push(format!(" ORDER BY id {direction} LIMIT {limit}"));
         let entry = |row: &Row| {
             Ok(AuditEntry {
                 id: int(&row[0])?,

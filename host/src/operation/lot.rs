@@ -201,6 +201,13 @@ impl Walk {
         Self { spans: vec![lot.stock.span.clone()], lot, filters }
     }
 
+    /// The same walk, over one record at most.
+    pub fn only(mut self, record: RecordId) -> Self {
+        self.spans.retain(|span| span.contains(&record));
+        self.spans.fill(record..=record);
+        self
+    }
+
     pub fn name(&self) -> String {
         format!("layout {}", self.lot.layout.id)
     }

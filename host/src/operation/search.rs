@@ -21,6 +21,7 @@ const LARGEST_PAGE: usize = 4096;
 pub struct Search {
     errand: Arc<Errand>,
     tables: Vec<FoundTable>,
+    key: Vec<String>,
     undecidable: Vec<Count>,
     /// Each with the rows to show of the records that it finds, and the table that they are shown as.
     walks: VecDeque<(Walk, Vec<(Filter, usize)>)>,
@@ -53,6 +54,22 @@ impl Search {
         table: Option<&str>,
         selection: &Selection,
     ) -> Result<Self> {
+        Self::open(errand, rule, table, selection, matches!(selection, Selection::Keys(_))).await
+    }
+
+    pub(crate) async fn of_record(errand: Arc<Errand>, rule: &str, record: RecordId) -> Result<Self> {
+        let mut search = Self::open(errand, rule, None, &Selection::All, true).await?;
+        search.walks = search.walks.into_iter().map(|(walk, shown)| (walk.only(record), shown)).collect();
+        Ok(search)
+    }
+
+    async fn open(
+        errand: Arc<Errand>,
+        rule: &str,
+        table: Option<&str>,
+        selection: &Selection,
+        whole_records: bool,
+    ) -> Result<Self> {
         let rule = errand.rule(rule)?;
         let catalog = Catalog::find(errand.database()).await?;
         let lots = Lot::all(&errand, catalog.as_ref(), |layout| rule.owns(layout)).await?;
@@ -72,8 +89,7 @@ impl Search {
                 root_only: false,
                 condition: Condition::TRUE,
             });
-            let shown: Vec<Filter> =
-                if matches!(selection, Selection::Keys(_)) { whole.collect() } else { sieve.certain.clone() };
+            let shown: Vec<Filter> = if whole_records { whole.collect() } else { sieve.certain.clone() };
             let shown = shown.into_iter().map(|filter| {
                 let table = &lot.layout.tables[filter.place];
                 let name = if table.is_known_as(subject.name()) { subject.name() } else { &table.name };
@@ -82,12 +98,25 @@ impl Search {
             let shown = shown.collect();
             walks.push_back((Walk::new(lot, sieve.certain), shown));
         }
-        Ok(Self { errand, tables, undecidable: undecidable.failed, walks, after: 0, page: FIRST_PAGE })
+        Ok(Self {
+            errand,
+            tables,
+            key: subject.key,
+            undecidable: undecidable.failed,
+            walks,
+            after: 0,
+            page: FIRST_PAGE,
+        })
     }
 
     /// The table that was searched comes first.
     pub fn tables(&self) -> &[FoundTable] {
         &self.tables
+    }
+
+    /// The key columns of the table that was searched, if it has any.
+    pub fn key(&self) -> &[String] {
+        &self.key
     }
 
     /// Records that may match, though they are not among the rows found.

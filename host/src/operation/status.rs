@@ -52,7 +52,7 @@ pub async fn status(errand: &Errand) -> Result<Status> {
             Some(catalog) => count_archive(errand, catalog, rule, &mut status).await,
             None => Ok(()),
         };
-        if let Err(error) = count_backlog(errand, rule, &mut status).await.and(archive) {
+        if let Err(error) = backlog(errand, rule).await.map(|records| status.backlog = records).and(archive) {
             if ErrorKind::of(&error) == ErrorKind::Unreachable {
                 return Err(error);
             }
@@ -67,11 +67,12 @@ pub async fn status(errand: &Errand) -> Result<Status> {
     Ok(Status { paused, rules, runs: errand.context.engine.runs().await? })
 }
 
-async fn count_backlog(errand: &Errand, rule: &Rule, status: &mut RuleStatus) -> Result<()> {
+pub async fn backlog(errand: &Errand, rule: &Rule) -> Result<u64> {
+    let mut records = 0;
     for recipe in archive::recipes(errand, rule, None).await? {
-        status.backlog += errand.count(recipe.tree.root(), &recipe.selector.sql).await?;
+        records += errand.count(recipe.tree.root(), &recipe.selector.sql).await?;
     }
-    Ok(())
+    Ok(records)
 }
 
 async fn count_archive(errand: &Errand, catalog: &Catalog, rule: &Rule, status: &mut RuleStatus) -> Result<()> {

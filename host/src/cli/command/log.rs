@@ -65,6 +65,7 @@ impl Log {
             since: self.since,
             until: self.until,
             after: self.after.unwrap_or(0),
+            before: None,
         };
         loop {
             let entries = archiver.log(&filter, PAGE).await?;

@@ -36,6 +36,8 @@ pub enum Restoration {
     Selected(Selection),
     /// Those that one run archived.
     Run(String),
+    /// The one with this `_rv_record`.
+    Record(i64),
 }
 
 pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, options: &RunOptions) -> Result<Report> {
@@ -89,6 +91,16 @@ async fn walks(
     let mut walks = Vec::new();
     match request {
         Restoration::Selected(Selection::All) => walks.extend(lots.into_iter().map(whole)),
+        Restoration::Record(record) => {
+            for walk in lots.into_iter().map(|lot| whole(lot).only(*record)) {
+                if walk.count(&mut *session).await? > 0 {
+                    walks.push(walk);
+                }
+            }
+            if walks.is_empty() {
+                return nothing(format!("record {record}"));
+            }
+        }
         Restoration::Run(run) => {
             for (lot, catalog) in lots.into_iter().zip(catalog.iter().cycle()) {
                 let spans = catalog.spans_of_run(&mut *session, &lot.layout, run).await?;
