@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::Exit;
 use super::context::Context;
-use super::output::{self, Document, printable_json};
+use super::output::{self, printable_json};
 use super::text::{Page, grid, printable, shorten};
-use super::value::Cell;
+use crate::json::{Cell, Document, describe};
 
 /// A table is aligned in blocks of this many rows, each under its own headings.
 const BLOCK_ROWS: usize = 1000;
@@ -108,7 +108,7 @@ impl Listing {
         let failure = filled.err().filter(|error| !output::is_closed_pipe(error));
         if let Some(error) = &failure {
             output::complain(error);
-            tail["error"] = output::describe(error);
+            tail["error"] = describe(error);
         }
         self.align();
         match self.format {

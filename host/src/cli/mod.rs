@@ -7,7 +7,6 @@ mod output;
 mod progress;
 mod summary;
 mod text;
-mod value;
 
 use std::process::ExitCode;
 
@@ -79,7 +78,7 @@ fn execute(cli: &Cli) -> Result<Exit> {
 fn fail(error: &anyhow::Error, json: bool) -> Exit {
     output::complain(error);
     if json {
-        let _ = output::print_json(&serde_json::json!({ "error": output::describe(error) }));
+        let _ = output::print_json(&serde_json::json!({ "error": crate::json::describe(error) }));
     }
     if ErrorKind::of(error) == ErrorKind::Config { Exit::Usage } else { Exit::Failed }
 }

@@ -8,7 +8,6 @@ use std::sync::LazyLock;
 
 use anyhow::{Context as _, Result};
 use indicatif::MultiProgress;
-use rowvault::ErrorKind;
 use serde::Serialize;
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -17,9 +16,7 @@ use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::text::{is_unprintable, printable};
-
-/// Goes up when a member of a JSON document is removed or changes its meaning.
-const FORMAT_VERSION: u32 = 1;
+use crate::json::Document;
 
 /// Drawn only when standard error is a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -31,20 +28,6 @@ pub fn print(text: &str) -> Result<()> {
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// A whole JSON document: the format version, then the members of `body`.
-#[derive(Serialize)]
-pub struct Document<T> {
-    format_version: u32,
-    #[serde(flatten)]
-    body: T,
-}
-
-impl<T> Document<T> {
-    pub fn new(body: T) -> Self {
-        Self { format_version: FORMAT_VERSION, body }
-    }
 }
 
 pub fn print_json(body: &impl Serialize) -> Result<()> {
@@ -59,11 +42,6 @@ pub fn printable_json(json: String) -> String {
     }
     let escape = |letter| if is_left(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.to_string() };
     json.chars().map(escape).collect()
-}
-
-/// The `error` member of a JSON document.
-pub fn describe(error: &anyhow::Error) -> serde_json::Value {
-    serde_json::json!({ "kind": ErrorKind::of(error), "message": format!("{error:#}") })
 }
 
 pub fn complain(error: &anyhow::Error) {

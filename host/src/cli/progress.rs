@@ -66,7 +66,7 @@ impl Meter {
 }
 
 /// Exiting at once is as safe as waiting: the database rolls back what was not committed.
-fn stop_on_signals(cancel: CancellationToken) -> io::Result<()> {
+pub fn stop_on_signals(cancel: CancellationToken) -> io::Result<()> {
     let mut signals = Signals::new()?;
     tokio::spawn(async move {
         signals.next().await;

@@ -1,29 +1,25 @@
-//! A run's report, for people and for programs.
+//! A run's report, for people.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rowvault::{Config, Count, Operation, Report, RuleReport, Stop, Tally};
-use serde::Serialize;
 
 use super::text::{Page, by_table, counted, elapsed, grid, number, word};
 use super::{Context, output};
+use crate::json::ReportJson;
 
 /// A report, or the preview of one.
-#[derive(Serialize)]
 pub struct Summary<'a> {
     preview: bool,
-    #[serde(flatten)]
     report: &'a Report,
-    total: Tally,
     /// The rules that delete with no archive, of which "archived" would be a dangerous thing to say.
-    #[serde(skip)]
     purges: Vec<&'a str>,
 }
 
 impl<'a> Summary<'a> {
     pub fn new(report: &'a Report, preview: bool) -> Self {
-        Self { preview, report, total: report.total(), purges: Vec::new() }
+        Self { preview, report, purges: Vec::new() }
     }
 
     pub fn with_purges_of(self, config: &'a Config) -> Self {
@@ -31,10 +27,12 @@ impl<'a> Summary<'a> {
     }
 
     pub fn show(&self, context: &Context) -> Result<()> {
-        context.show(self, |page| match (&self.report.rules[..], self.report.operation) {
-            ([], Operation::Destroy) => page.line("No active rule has a retention, so nothing is due."),
-            ([], _) => page.line("No rule is active. Name one, or set active = true on it."),
-            _ => self.write(page),
+        context.show(&ReportJson::new(self.report, self.preview), |page| {
+            match (&self.report.rules[..], self.report.operation) {
+                ([], Operation::Destroy) => page.line("No active rule has a retention, so nothing is due."),
+                ([], _) => page.line("No rule is active. Name one, or set active = true on it."),
+                _ => self.write(page),
+            }
         })?;
         self.complain();
         Ok(())
@@ -42,7 +40,7 @@ impl<'a> Summary<'a> {
 
     pub fn write(&self, page: &mut Page) {
         self.write_rules(page);
-        let (report, total) = (self.report, &self.total);
+        let (report, total) = (self.report, self.report.total());
         let verbs: BTreeSet<&str> = report.rules.iter().map(|rule| self.verb(rule)).collect();
         let (records, verb) = (counted(total.moved, "record"), Vec::from_iter(verbs).join(" or "));
         let mut line = match (self.preview, report.ended) {

@@ -40,6 +40,9 @@ const RULE_KEYS: &[&str] = &[
     "rearchive_after",
     "renamed_from",
     "renamed_columns",
+    "schedule",
+    "drain",
+    "destroy_schedule",
 ];
 
 pub(super) fn read(path: &Path) -> Result<String> {
@@ -265,11 +268,9 @@ fn rule(node: &Node<'_>) -> Result<Rule> {
             "rearchive_after" => rule.rearchive_after = Some(entry.parse()?),
             "renamed_from" => rule.renamed_from = entry.list(Node::text)?,
             "renamed_columns" => rule.renamed_columns = renamed_columns(&entry)?.into_iter().collect(),
-            "schedule" | "drain" | "destroy_schedule" => {
-                return Err(
-                    entry.problem(format!("{NOT_SUPPORTED}: remove it, and start rowvault from cron or a timer"))
-                );
-            }
+            "schedule" => rule.schedule = entry.parse()?,
+            "drain" => rule.drain = entry.bool()?,
+            "destroy_schedule" => rule.destroy_schedule = Some(entry.parse()?),
             _ => return Err(unknown(&entry, RULE_KEYS)),
         }
     }

@@ -12,6 +12,7 @@ mod origin;
 mod password;
 mod properties;
 mod rule;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -27,6 +28,7 @@ use origin::{Origin, Section};
 pub(crate) use password::replace_passwords;
 pub use properties::Properties;
 pub use rule::{PluginUse, Relation, Rule};
+pub use schedule::Schedule;
 
 pub use crate::model::{Action, Retention};
 use crate::model::{Error, Period};

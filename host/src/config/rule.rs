@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Schedule;
 use crate::model::{Action, Period, Retention};
 
 #[derive(Clone, Debug)]
@@ -31,6 +32,12 @@ pub struct Rule {
     pub renamed_from: Vec<String>,
     /// For restore: `table.column` as it was archived, and its name now. Empty if it was dropped.
     pub renamed_columns: BTreeMap<String, String>,
+    /// When the service archives.
+    pub schedule: Schedule,
+    /// A tick works until the backlog is gone, instead of making one pass.
+    pub drain: bool,
+    /// When the service destroys what is due. It never does without one.
+    pub destroy_schedule: Option<Schedule>,
 }
 
 impl Rule {
@@ -54,6 +61,9 @@ impl Rule {
             rearchive_after: None,
             renamed_from: Vec::new(),
             renamed_columns: BTreeMap::new(),
+            schedule: Schedule::hourly(),
+            drain: false,
+            destroy_schedule: None,
         }
     }
 }

@@ -161,6 +161,11 @@ fn rule(rule: &Rule) -> Checked {
         format!("a store other than \"table\" {NOT_SUPPORTED}: remove \"store\" to archive into ar_ tables"),
     )?;
     rule.related.iter().try_for_each(relation)?;
+    require(
+        rule.destroy_schedule.is_none() || rule.retention.is_some(),
+        "destroy_schedule",
+        "destroy_schedule needs a \"retention\", without which no record is ever due",
+    )?;
     if rule.purge {
         require(rule.on_archive.is_empty(), "on_archive", against_purge("on_archive"))?;
         require(rule.retention.is_none(), "retention", against_purge("retention"))?;

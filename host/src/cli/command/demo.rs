@@ -10,6 +10,7 @@ use super::init::{create_file, create_folder, refuse_existing};
 use crate::cli::context::CONFIG_FILE;
 use crate::cli::summary::Summary;
 use crate::cli::{Context, Exit, progress};
+use crate::json::ReportJson;
 
 const DATABASE: &str = "helpdesk.db";
 const RULE: &str = "closed-tickets";
@@ -36,7 +37,7 @@ pub struct Demo {
 struct Document<'a> {
     config: &'a str,
     #[serde(flatten)]
-    summary: &'a Summary<'a>,
+    summary: ReportJson<'a>,
     next: &'a [String],
 }
 
@@ -54,7 +55,7 @@ impl Demo {
 
         let (summary, config) = (Summary::new(&report, false), context.config_file().to_string_lossy());
         let next: Vec<String> = TOUR.iter().map(|(_, arguments)| context.suggest(arguments)).collect();
-        context.show(&Document { config: &config, summary: &summary, next: &next }, |page| {
+        context.show(&Document { config: &config, summary: ReportJson::new(&report, false), next: &next }, |page| {
             page.line(format!("Made a helpdesk with eight years of tickets in {},", self.dir.join(DATABASE).display()));
             page.line(format!("and archived the old ones by the rule in {config}."));
             summary.write(page);

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use rowvault::{Erasure, Receipt};
-use serde::Serialize;
 
 use super::{Reason, Which};
 use crate::cli::summary::{Summary, fate};
 use crate::cli::text::{Page, counted, grid, moment, number};
 use crate::cli::{Context, Exit, output, progress};
+use crate::json::ReceiptJson;
 
 /// Destroy archived records before they are due, as for an erasure request
 #[derive(clap::Args)]
@@ -53,17 +53,9 @@ impl Erase {
     }
 }
 
-#[derive(Serialize)]
-struct Document<'a> {
-    preview: bool,
-    complete: bool,
-    #[serde(flatten)]
-    receipt: &'a Receipt,
-}
-
 fn show(context: &Context, receipt: &Receipt, preview: bool) -> Result<Exit> {
     let (summary, complete) = (Summary::new(&receipt.report, preview), receipt.is_complete());
-    context.show(&Document { preview, complete, receipt }, |page| {
+    context.show(&ReceiptJson::new(receipt, preview), |page| {
         summary.write_rules(page);
         write_receipt(page, receipt, preview);
         page.gap();

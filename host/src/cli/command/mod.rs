@@ -13,7 +13,11 @@ mod plan;
 mod restore;
 mod run;
 mod search;
+#[cfg(feature = "server")]
+mod serve;
 mod status;
+#[cfg(feature = "server")]
+mod token;
 mod verify;
 
 use anyhow::Result;
@@ -41,6 +45,10 @@ pub enum Command {
     #[command(subcommand)]
     Hold(hold::Hold),
     Verify(verify::Verify),
+    #[cfg(feature = "server")]
+    Serve(serve::Serve),
+    #[cfg(feature = "server")]
+    Token(token::Token),
 }
 
 impl Command {
@@ -63,6 +71,10 @@ impl Command {
             Self::Erase(command) => command.execute(context).await,
             Self::Hold(command) => command.execute(context).await,
             Self::Verify(command) => command.execute(context).await,
+            #[cfg(feature = "server")]
+            Self::Serve(command) => command.execute(context).await,
+            #[cfg(feature = "server")]
+            Self::Token(command) => command.execute(context),
         }
     }
 

@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use rowvault::{FoundRow, FoundTable, Kind, Selection, Value};
-use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::Which;
 use crate::cli::listing::{Format, FormatOption, Listing};
 use crate::cli::text::{Page, counted, grid};
-use crate::cli::value::Cell;
 use crate::cli::{Context, Exit, output};
+use crate::json::{RowJson, cells};
 
 /// Read the archive: whole records by key, or the rows that match a query
 #[derive(clap::Args)]
@@ -45,7 +44,7 @@ impl Search {
                     continue;
                 }
                 for row in rows {
-                    listing.push(Item::new(&tables, &row), || values(&tables, &row, whole))?;
+                    listing.push(RowJson::new(&tables, &row), || values(&tables, &row, whole))?;
                 }
             }
             Ok(())
@@ -87,10 +86,6 @@ fn values(tables: &[FoundTable], row: &FoundRow, whole: bool) -> Vec<Value> {
     [origin, nulls(&tables[..row.table]), row.values.clone(), nulls(&tables[row.table + 1..])].concat()
 }
 
-fn cells<'a>(table: &'a FoundTable, row: &'a FoundRow) -> impl Iterator<Item = (&'a str, Cell<'a>)> {
-    table.columns.iter().zip(&row.values).map(|((name, kind), value)| (name.as_str(), Cell(value, *kind)))
-}
-
 /// Table by table, with no value cut short. A table's only row reads better from top to bottom.
 fn draw_record(tables: &[FoundTable], record: &[FoundRow], first: bool) -> Page {
     let mut page = Page::default();
@@ -113,28 +108,4 @@ fn draw_record(tables: &[FoundTable], record: &[FoundRow], first: bool) -> Page 
         page.section(&format!("{} ({remark})", table.name), lines);
     }
     page
-}
-
-/// A row in JSON.
-#[derive(Serialize)]
-struct Item<'a> {
-    record: i64,
-    table: &'a str,
-    values: Values<'a>,
-}
-
-impl<'a> Item<'a> {
-    fn new(tables: &'a [FoundTable], row: &'a FoundRow) -> Self {
-        let table = &tables[row.table];
-        Self { record: row.record, table: &table.name, values: Values(table, row) }
-    }
-}
-
-/// An object whose members keep the order of the columns.
-struct Values<'a>(&'a FoundTable, &'a FoundRow);
-
-impl Serialize for Values<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(cells(self.0, self.1))
-    }
 }

@@ -1,0 +1,99 @@
+//! Following the configuration file and its plugins. What cannot be put in force changes nothing.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context as _, Result};
+use rowvault::config::PluginSource;
+use rowvault::{Archiver, Config, ErrorKind};
+
+use super::lock;
+
+/// Looking, unlike a subscription to events, also sees a swapped symbolic link and a network file system.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long to leave a database alone that could not be reached.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Where the configuration comes from.
+pub struct Source {
+    load: Box<dyn Fn() -> Result<Config> + Send + Sync>,
+    /// The configuration, then the plugins that it names.
+    files: Vec<PathBuf>,
+    /// Of those files, when they were last read.
+    tried: Vec<Stamp>,
+}
+
+/// `None` for a file that is missing.
+type Stamp = Option<(u64, SystemTime)>;
+
+impl Source {
+    pub fn new(file: PathBuf, load: impl Fn() -> Result<Config> + Send + Sync + 'static) -> Self {
+        Self { load: Box::new(load), files: vec![file], tried: Vec::new() }
+    }
+
+    /// Also refuses what only the database and the plugins can tell, such as an unknown column.
+    pub(super) async fn open(&mut self) -> Result<Archiver> {
+        // Stamped before it is read, so that a change meanwhile is seen at the next look.
+        self.tried = self.files.iter().map(stamp).collect();
+        let config = (self.load)()?;
+        self.files.truncate(1);
+        self.files.extend(config.plugins.values().filter_map(|plugin| match &plugin.source {
+            Some(PluginSource::Path(path)) => Some(path.clone()),
+            _ => None,
+        }));
+        self.tried.splice(1.., self.files[1..].iter().map(stamp));
+
+        let archiver = Archiver::open(config).await?;
+        for rule in archiver.config().rules.iter().filter(|rule| rule.active) {
+            // Any other fault stops only its own rule, which says so at each tick.
+            if let Err(error) = archiver.backlog(&rule.name).await
+                && matches!(error.kind(), ErrorKind::Config | ErrorKind::Unreachable)
+            {
+                return Err(error).with_context(|| format!("cannot check rule {}", rule.name));
+            }
+        }
+        Ok(archiver)
+    }
+
+    /// Waits for a change that can be put in force, and keeps `problem` up to date meanwhile.
+    pub(super) async fn next(&mut self, problem: &Mutex<Option<String>>) -> Archiver {
+        loop {
+            self.settled_change().await;
+            let error = match self.open().await {
+                Ok(archiver) => {
+                    *lock(problem) = None;
+                    return archiver;
+                }
+                Err(error) => error,
+            };
+            let message = format!("{error:#}");
+            if lock(problem).replace(message.clone()).as_ref() != Some(&message) {
+                tracing::warn!("the old configuration stays in force: {message}");
+            }
+            if ErrorKind::of(&error) == ErrorKind::Unreachable {
+                self.tried.clear();
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+
+    /// Half a file can be a valid configuration that selects more than the whole one, so a change
+    /// counts only once two looks agree.
+    async fn settled_change(&self) {
+        let mut before = Vec::new();
+        loop {
+            let now: Vec<Stamp> = self.files.iter().map(stamp).collect();
+            if now == before && now != self.tried {
+                return;
+            }
+            before = now;
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+}
+
+fn stamp(file: &PathBuf) -> Stamp {
+    let metadata = std::fs::metadata(file).ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
