@@ -31,8 +31,8 @@ pub(super) enum Format {
 
 pub(super) fn may_hold_time(column: &Column) -> bool {
     let name = column.name.to_lowercase();
-    // A date of birth is the age of a person, and never that of a record.
-    if name.contains("birth") || name == "dob" {
+    // When a person was born or hired does not say that their record is finished with.
+    if name.contains("birth") || words(&column.name).iter().any(|word| is_among(word, "dob hire hired hiredate")) {
         return false;
     }
     let hints_at_time = |word: &String| {
@@ -67,7 +67,8 @@ pub(super) fn choose(survey: &Survey) -> Option<Clock<'_>> {
 
 fn meaning(column: &Column) -> u8 {
     let words = words(&column.name);
-    let ranks = [(DOUBTFUL, 0), (ENDED, 4), (CHANGED, 3), (BEGUN, 2)];
+    // What is resolved or delivered can still be reopened until it is closed.
+    let ranks = [(DOUBTFUL, 0), ("closed", 5), (ENDED, 4), (CHANGED, 3), (BEGUN, 2)];
     ranks.iter().find(|(list, _)| words.iter().any(|word| is_among(word, list))).map_or(1, |(_, rank)| *rank)
 }
 

@@ -122,6 +122,14 @@ fn a_child_named_after_its_parent_is_linked_by_the_parents_key() {
 }
 
 #[test]
+fn a_rule_for_a_part_of_other_records_warns_that_it_would_split_them() {
+    let log = Schema::default().table("job_event", 9, &[ID, CREATED, int("job_id")]).table("job", 9, &[ID, CREATED]);
+    let text = log.text();
+    let (above, below) = text.split_once("[rules.old-job-event]").unwrap();
+    assert!(above.contains("parts of the records of \"job\"") && !below.contains("parts of the records"), "{text}");
+}
+
+#[test]
 fn a_cascade_to_other_records_is_never_listed_so_that_their_age_still_counts() {
     let schema = Schema::default()
         .table("customer", 9, &[ID, CREATED, int("referrer")])
@@ -139,7 +147,9 @@ fn the_time_at_which_a_record_ended_is_preferred_unless_it_is_unused() {
         || Schema::default().table("t", 9, &[ID, time("due_at"), CREATED, time("ClosedAt"), time("updated_at")]);
     assert_eq!(ticket().age("column").unwrap(), "ClosedAt");
     assert_eq!(ticket().holds("ClosedAt", [Value::Null]).age("column").unwrap(), "updated_at");
-    assert!(Schema::default().table("person", 9, &[ID, time("BirthDate")]).rules().is_empty());
+    let incident = Schema::default().table("t", 9, &[ID, time("resolved_at"), time("closed_at")]);
+    assert_eq!(incident.age("column").unwrap(), "closed_at");
+    assert!(Schema::default().table("person", 9, &[ID, time("BirthDate"), time("HireDate")]).rules().is_empty());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Writing the proposal: surveyed tables in, commented TOML out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use super::clock::{self, Clock, Format};
@@ -36,21 +36,26 @@ pub(super) fn configuration(url: &str, surveys: &[Survey], notes: &[String]) -> 
     let rules: Vec<_> = dated.collect();
     let has_rule = |table: &TableName| rules.iter().any(|(survey, _)| survey.table.name == *table);
     let links = Links::find(surveys);
-    let (mut names, mut parts) = (HashSet::new(), HashSet::new());
+    let proposals: Vec<_> = rules.iter().map(|(survey, _)| links.propose(&survey.table.name, has_rule)).collect();
+    // The tables whose rows move with another table's records, each with one such table.
+    let mut wholes = HashMap::new();
+    for ((survey, _), related) in rules.iter().zip(&proposals) {
+        let parts = related.iter().filter(|entry| entry.action == Some(Action::Archive));
+        wholes.extend(parts.map(|entry| (entry.link.child, &survey.table.name)));
+    }
     if rules.is_empty() {
         text += "\n# No table with a time column was found. A rule looks like this:\n# [rules.old-rows]\n";
         text += "# table = \"my_table\"\n# where = \"state = 'closed'\"\n";
     } else {
         text += &format!("\n{ACTIONS}");
     }
-    for (survey, clock) in &rules {
-        let related = links.propose(&survey.table.name, has_rule);
-        parts
-            .extend(related.iter().filter(|entry| entry.action == Some(Action::Archive)).map(|entry| entry.link.child));
-        text += &rule(&unused_name(&survey.table.name, &mut names), survey, clock, &related);
+    let mut names = HashSet::new();
+    for ((survey, clock), related) in rules.iter().zip(&proposals) {
+        let table = &survey.table.name;
+        text += &rule(&unused_name(table, &mut names), survey, clock, related, wholes.get(table).copied());
     }
 
-    let is_left = |survey: &&Survey| !has_rule(&survey.table.name) && !parts.contains(&survey.table.name);
+    let is_left = |survey: &&Survey| !has_rule(&survey.table.name) && !wholes.contains_key(&survey.table.name);
     let left = surveys.iter().filter(|survey| survey.rows >= LARGE_TABLE).filter(is_left).take(MOST_RULES);
     let left = left.map(|survey| format!("{} is large too, and has no rule yet.", size(survey)));
     let remarks: String = left.chain(notes.iter().cloned()).map(comment).collect();
@@ -72,9 +77,13 @@ fn size(survey: &Survey) -> String {
     }
 }
 
-fn rule(name: &str, survey: &Survey, clock: &Clock<'_>, related: &[Proposal<'_>]) -> String {
+fn rule(name: &str, survey: &Survey, clock: &Clock<'_>, related: &[Proposal<'_>], whole: Option<&TableName>) -> String {
     let table = &survey.table;
     let mut text = format!("\n{}", comment(size(survey)));
+    if let Some(whole) = whole {
+        text += &comment(format!("These rows also move as parts of the records of {}.", quoted(whole)));
+        text += &comment("Activate only one of the two rules, or this one takes rows out of those records.");
+    }
     text.extend(table.obstacles.iter().chain(&table.unseen_references).map(|fix| comment(format!("First: {fix}"))));
     text += &format!("[rules.{name}]\nactive = false\ntable = {}\n", quoted(&table.name));
     if table.key().is_none() && table.row_id.is_empty() {
