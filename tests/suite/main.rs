@@ -4,6 +4,7 @@
 mod support;
 
 mod brakes;
+mod cli;
 mod crashes;
 mod keys;
 mod lifecycle;

@@ -71,8 +71,16 @@ impl Context {
         let config = self.config.as_ref().map(|file| file.to_string_lossy());
         let config = config.iter().flat_map(|file| ["--config", file]);
         let words = [program.as_str()].into_iter().chain(arguments.iter().copied()).chain(config);
-        words.map(|word| shlex::try_quote(word).unwrap_or_default()).collect::<Vec<_>>().join(" ")
+        words.map(quote).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// For a POSIX shell. `shlex` would cut a query into pieces at each `^`, which works but cannot be read.
+fn quote(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || "-_./:,".contains(letter)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// `rowvault` if that name leads to this very program, or else the path by which it was started.
