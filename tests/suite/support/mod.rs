@@ -28,17 +28,20 @@ mod fixture;
 mod outcome;
 mod process;
 mod proxy;
+mod requests;
 mod running;
 mod servers;
 mod site;
 mod stage;
+mod types;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::{
-    archive::*, connection::*, fixture::*, outcome::*, process::*, proxy::*, running::*, servers::*, site::*, stage::*,
+    archive::*, connection::*, fixture::*, outcome::*, process::*, proxy::*, requests::*, running::*, servers::*,
+    site::*, stage::*,
 };
 
 /// No test waits longer than this for anything, however busy the machine.
