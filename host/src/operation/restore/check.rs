@@ -30,6 +30,14 @@ pub async fn refusals(
     if records.is_empty() {
         return Ok(refused);
     }
+    // A restore that leaves values behind destroys them, which a hold forbids.
+    if let Some(loss) = targets.losses.first() {
+        for hold in catalog.holds(session).await? {
+            let reason = ReasonCode::Held.because(format!("held by {:?}, and {loss}", hold.name));
+            let held = lot.shelf.matching(session, &lot.held_by(&hold), records).await?;
+            refused.extend(held.into_iter().map(|record| (record, reason.clone())));
+        }
+    }
     for (place, target) in targets.tables.iter().enumerate() {
         // Only a column whose type has changed, and not just grown, can round or cut a value.
         let archived_as = |column: usize| &lot.layout.tables[place].columns[column].archive_type;

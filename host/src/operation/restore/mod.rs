@@ -52,7 +52,7 @@ pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, option
         let (mut jobs, mut warnings) = (Vec::new(), BTreeSet::new());
         for (walk, catalog) in walks.into_iter().zip(catalog.iter().cycle()) {
             let targets = Targets::new(errand, catalog, rule, &walk.lot.layout).await?;
-            warnings.extend(targets.warnings.iter().cloned());
+            warnings.extend(targets.losses.iter().cloned());
             let (errand, catalog) = (Arc::clone(errand), Arc::clone(catalog));
             jobs.push(Restorer { errand, catalog, rule: rule.clone(), walk, targets: Arc::new(targets).into() });
         }

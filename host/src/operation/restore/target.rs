@@ -16,7 +16,8 @@ use crate::store::Source;
 pub struct Targets {
     /// One for each of the layout's tables.
     pub tables: Vec<Target>,
-    pub warnings: Vec<String>,
+    /// A sentence for each archived column whose values have nowhere to go.
+    pub losses: Vec<String>,
 }
 
 pub struct Target {
@@ -31,7 +32,7 @@ impl Targets {
     pub async fn new(errand: &Errand, catalog: &Catalog, rule: &Rule, layout: &Layout) -> Result<Self> {
         let refuse = |message: String| ErrorKind::Refused.error(message);
         let history = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
-        let mut targets = Self { tables: Vec::new(), warnings: Vec::new() };
+        let mut targets = Self { tables: Vec::new(), losses: Vec::new() };
         for (table, live) in layout.tables.iter().zip(live_tables(errand, layout).await?) {
             let live = live.ok_or_else(|| {
                 refuse(format!("{} no longer exists: create it again to restore into it", table.name))
@@ -54,13 +55,13 @@ impl Targets {
             for (place, column) in table.columns.iter().enumerate() {
                 match successor(errand, rule, table, &live, &later, &column.name)? {
                     Some(live) if live.generated && column.generated => {}
-                    Some(live) if live.generated => targets.warnings.push(format!(
+                    Some(live) if live.generated => targets.losses.push(format!(
                         "{}.{} is now generated, so its archived values do not come back",
                         table.name, live.name
                     )),
                     Some(column) => columns.push((place, column.clone())),
                     None => targets
-                        .warnings
+                        .losses
                         .push(format!("{}.{} was dropped, so records come back without it", table.name, column.name)),
                 }
             }
