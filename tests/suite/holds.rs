@@ -11,6 +11,7 @@ suite!(
     a_hold_on_a_child_keeps_its_record_from_destroy_and_erase,
     a_hold_covers_rows_that_match_later,
     a_held_row_keeps_its_link,
+    a_held_record_is_not_restored_without_some_of_its_values,
     a_hold_placed_during_a_run_binds_once_it_returns,
     a_hold_on_a_masked_column_covers_every_record_that_might_match,
     a_hold_on_a_column_that_is_gone_covers_every_record_that_might_match,
@@ -76,6 +77,20 @@ async fn a_held_row_keeps_its_link(site: Site) {
     assert_eq!(by_code(&site.run().await.total().kept), [(Held, 1)]);
 
     assert_eq!(site.rows("SELECT * FROM asset ORDER BY id").await, ["1|1", "2|NULL"]);
+}
+
+async fn a_held_record_is_not_restored_without_some_of_its_values(site: Site) {
+    site.helpdesk(2).await;
+    site.configure(CLOSED_TICKETS);
+    site.run().await;
+    site.execute("ALTER TABLE comment DROP COLUMN author").await;
+    let archiver = site.open().await;
+    archiver.hold("suit", "ticket", by_key(1)).await;
+
+    let tally = archiver.try_restore("tickets", All).await.total();
+
+    assert_eq!(by_code(&tally.failed), [(Held, 1)]);
+    assert_eq!(site.archived("comment", "author").await, ["agent@example.com", "user1@example.com"]);
 }
 
 async fn a_hold_placed_during_a_run_binds_once_it_returns(site: Site) {
