@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::catalog::{AuditEntry, AuditFilter, Catalog, Hold};
 use crate::config::Config;
 use crate::database::Mode;
 use crate::engine::RunOptions;
-use crate::ledger::Chunk;
+use crate::ledger::{Chunk, Ledger};
 use crate::model::{Error, Report};
 use crate::operation::destroy::{self, Destruction};
 use crate::operation::erase::{self, Erasure, Receipt};
@@ -31,7 +33,13 @@ pub struct Archiver {
 impl Archiver {
     /// Checks the configuration and connects. Nothing is created until an operation needs it.
     pub async fn open(config: Config) -> Result<Self, Error> {
-        Ok(Self { context: Arc::new(Context::open(config).await?), actor: whoami() })
+        Ok(Self { context: Arc::new(Context::open(config, None).await?), actor: whoami() })
+    }
+
+    /// As [`open`](Self::open), with runs and chunks in `ledger` and not where the configuration says. The ledger's
+    /// own number of seats then limits the consumers of all runs together.
+    pub async fn with_ledger(config: Config, ledger: Arc<dyn Ledger>) -> Result<Self, Error> {
+        Ok(Self { context: Arc::new(Context::open(config, Some(ledger)).await?), actor: whoami() })
     }
 
     /// The same archiver, under another name in the audit log than that of the process's user.
@@ -54,8 +62,17 @@ impl Archiver {
     }
 
     /// Archives by these rules, or by all active ones.
+    ///
+    /// In a cluster, a rule that another node is running is helped with until that run ends, and taken over if it ends
+    /// early. The report of such a rule counts this node's share.
     pub async fn run(&self, rules: &[String], options: &RunOptions) -> Result<Report, Error> {
         Ok(archive::run(&self.errand(options.reason.as_deref()), rules, options).await?)
+    }
+
+    /// Helps with the runs that other nodes of the cluster start, and takes over from nodes that die, until `cancel`.
+    /// Trouble is logged. Outside a cluster it returns at once.
+    pub async fn assist(&self, cancel: &CancellationToken) {
+        archive::assist(&self.errand(None), cancel).await;
     }
 
     /// Reads a rule's archive. `table` is one of its related tables, or else its own.

@@ -17,7 +17,7 @@ mod catalog;
 pub mod config;
 mod database;
 mod engine;
-mod ledger;
+pub mod ledger;
 mod model;
 mod operation;
 mod plugin;

@@ -5,6 +5,7 @@ mod support;
 
 mod brakes;
 mod cli;
+mod cluster;
 mod crashes;
 mod destroy;
 mod erase;

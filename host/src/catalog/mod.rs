@@ -107,6 +107,13 @@ impl Catalog {
         session.commit().await
     }
 
+    /// Tells this database from others.
+    pub async fn database_id(&self) -> Result<String> {
+        let select = sql!["SELECT database_id FROM ", self.name(&self.tables.meta)];
+        let rows = self.database.begin(Mode::Glance).await?.query(select).await?;
+        Ok(rows.first().context("rowvault_meta has lost its row")?[0].to_text().into_owned())
+    }
+
     /// Every transaction that removes or alters rows passes here before it reads the holds.
     pub async fn enter(&self, session: &mut dyn Session) -> Result<()> {
         session.gate(&self.tables.meta.name, false).await

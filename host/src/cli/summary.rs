@@ -66,7 +66,7 @@ impl<'a> Summary<'a> {
             let verb =
                 if self.preview { format!("to {}", word(self.report.operation)) } else { self.verb(rule).into() };
             let account = account(&rule.tally, self.report.operation, &verb);
-            let idle = rule.already_running || rule.error.is_some() && rule.tally == Tally::default();
+            let idle = (rule.already_running || rule.error.is_some()) && rule.tally == Tally::default();
             page.section(&rule.rule, account.into_iter().filter(|_| !idle).chain(remarks(rule)));
         }
     }
@@ -115,7 +115,10 @@ pub fn fate(how: &str, count: &Count) -> [String; 3] {
 }
 
 fn remarks(rule: &RuleReport) -> impl Iterator<Item = String> {
-    let running = rule.already_running.then(|| "already running in another process, so it was left alone".to_owned());
+    let running = rule.already_running.then(|| match rule.tally == Tally::default() {
+        true => "already running in another process, so it was left alone".to_owned(),
+        false => "another node's run has the rule; this is the share of this node".to_owned(),
+    });
     let overdue = (rule.overdue_chunks > 0).then(|| {
         format!("warning: {} ran past glide.db.archive.chunk.max.process.time", counted(rule.overdue_chunks, "chunk"))
     });

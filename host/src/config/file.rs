@@ -116,7 +116,8 @@ fn top(root: &Node<'_>, origin: &mut Origin) -> Result<Config> {
             }
             "state" => match node.text()? {
                 url if url.contains("://") => {
-                    return Err(node.problem(format!("must be a folder: a ledger in a database {NOT_SUPPORTED}")));
+                    config.cluster = Some(node.url()?);
+                    enter(&node);
                 }
                 path => config.state = node.resolve(&path)?,
             },

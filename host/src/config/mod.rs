@@ -39,6 +39,8 @@ pub struct Config {
     pub database: String,
     /// The folder of the ledger.
     pub state: PathBuf,
+    /// The `postgres://` URL of a cluster's ledger, which is then not in `state`. It may hold a password.
+    pub cluster: Option<String>,
     pub properties: Properties,
     pub limits: Limits,
     pub plugins: BTreeMap<String, PluginEntry>,
@@ -53,6 +55,7 @@ impl Config {
         Self {
             database: database.into(),
             state: ".rowvault".into(),
+            cluster: None,
             properties: Properties::default(),
             limits: Limits::default(),
             plugins: BTreeMap::new(),

@@ -71,6 +71,11 @@ impl Properties {
         Ok(name)
     }
 
+    /// How long a node of a cluster may be silent before its runs and chunks go to others.
+    pub(crate) fn lease(&self) -> Duration {
+        self.max_process_time.clamp(Duration::from_secs(1), Duration::from_secs(15))
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         let ranges = [
             (CHUNK_SIZE, self.chunk_size as u128, 1_000_000),

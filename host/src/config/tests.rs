@@ -118,7 +118,7 @@ fn a_mistake_is_refused_with_its_line_and_its_cause() {
     let purge = |more: &str| format!("purge = true\n{more}");
     let cases = [
         ("state =", "stat =", 2, "unknown key \"stat\"; did you mean \"state\"?"),
-        ("var/state", "postgres://db/ledger", 2, "not supported"),
+        ("var/state", "mysql://db/ledger", 2, "or a postgres:// URL"),
         ("var/state", "C:\\temp", 2, "single quotes"),
         ("\"var/state\"", "“var/state”", 2, "typographic"),
         ("state = \"var/state\"", "[stores.cold]", 2, "not supported"),
@@ -199,7 +199,7 @@ fn no_message_shows_a_password() {
         "database = ['postgres://app:s3cret@db/x']",
         "databse = 'postgres://app:s3cret@db/x'",
         "'postgres://app:s3cret@db/x' = 1",
-        "state = 'postgres://app:s3cret@db/x'",
+        "database = 'sqlite:a'\nstate = 'mysql://app:s3cret@db/x'",
         "limits.window = 'postgres://app:s3cret@db/x'",
         "limits.lock_timeout = '${PASSWORD}'",
         "properties.glide.db.archive.debug = '${PASSWORD}'",

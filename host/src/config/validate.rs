@@ -26,6 +26,7 @@ pub(super) fn config(config: &Config) -> Result<()> {
         checked.map_err(|Fault(word, message)| config.origin.error(&section, &word, message))
     };
     within(Section::Top, database(&config.database))?;
+    within(Section::Top, config.cluster.as_deref().map_or(Ok(()), cluster))?;
     within(Section::Properties, config.properties.check().map_err(|message| Fault(String::new(), message)))?;
     within(Section::Limits, limits(config))?;
     for (name, entry) in &config.plugins {
@@ -66,6 +67,15 @@ fn database(url: &str) -> Checked {
             well_formed("database", url)
         }
     }
+}
+
+fn cluster(url: &str) -> Checked {
+    require(
+        server(url) == Some("postgres"),
+        "state",
+        "\"state\" must be a folder, or a postgres:// URL for a cluster",
+    )?;
+    well_formed("state", url)
 }
 
 /// The kind of server that a URL names.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 
-use crate::model::{Key, Reason, Tally};
+use crate::ledger::Deferred;
+use crate::model::{Key, Tally};
 
 /// One rule's part in a run. A rule may have several, one for each table or layout.
 #[async_trait]
@@ -31,15 +32,6 @@ pub struct Outcome {
     /// What became of them, but for the deferred.
     pub tally: Tally,
     pub deferred: Vec<Deferred>,
-}
-
-/// A record that cannot move now, but may once other records have, or a lock is gone.
-#[derive(Debug)]
-pub struct Deferred {
-    pub key: Key,
-    pub reason: Reason,
-    /// Whether it counts as failed, not as kept, if its turn never comes.
-    pub fails: bool,
 }
 
 /// What operators have asked of all runs, wherever they run.

@@ -1,12 +1,15 @@
 //! The lifecycle: a producer queues chunks, consumers take them, and a watchdog looks on.
 //!
 //! The engine knows nothing of databases. It runs any [`Job`], and accounts for every key that it has queued.
+//! Where the ledger is shared, consumers on other nodes take chunks too, and a liaison brings their counts home.
 
 mod brakes;
 mod consumer;
 mod faults;
 mod job;
+mod liaison;
 mod producer;
+mod queue;
 mod retry;
 mod rounds;
 mod run;
@@ -16,9 +19,9 @@ mod throttle;
 mod walk;
 mod watchdog;
 
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,18 +29,21 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use job::{Control, Deferred, Job, Outcome, Signal};
+pub use job::{Control, Job, Outcome, Signal};
 
-use self::run::Run;
+use self::run::{Role, Run, lock};
 use crate::config::{Limits, Properties};
-use crate::ledger::{Chunk, Ledger, SledLedger};
-use crate::model::{Operation, Report, RuleReport};
+pub use crate::ledger::Deferred;
+use crate::ledger::{Chunk, Ledger, Offer, Terms};
+use crate::model::{Operation, Report, RuleReport, Stop};
 
-/// Runs work. All runs of one engine, and of engines with the same state folder, share the consumer limit.
+/// Runs work. All runs of one engine, and of engines with the same ledger, share the consumer limit.
 pub struct Engine {
     ledger: Arc<dyn Ledger>,
     properties: Properties,
     limits: Limits,
+    /// The runs that are produced here.
+    producing: Arc<Mutex<HashSet<String>>>,
 }
 
 /// What an operation asks the engine to do.
@@ -49,8 +55,7 @@ pub struct Work {
     pub rules: Vec<RuleReport>,
     pub jobs: Vec<Arc<dyn Job>>,
     pub control: Arc<dyn Control>,
-    /// Whether keys, cursors and error texts may reach the disk. Not so where records are destroyed.
-    pub keep_keys: bool,
+    pub terms: Terms,
 }
 
 #[derive(Clone, Default)]
@@ -81,17 +86,47 @@ pub enum Progress {
 }
 
 impl Engine {
-    /// Touches no file until a run needs it.
-    pub fn new(state: &Path, properties: Properties, limits: Limits) -> Self {
-        Self { ledger: Arc::new(SledLedger::new(state, properties.max_consumer_workers)), properties, limits }
+    pub fn new(ledger: Arc<dyn Ledger>, properties: Properties, limits: Limits) -> Self {
+        Self { ledger, properties, limits, producing: Arc::default() }
     }
 
     /// What goes wrong with a rule or a record is in the report. Dropping the future interrupts the run.
     pub async fn run(&self, work: Work, options: &RunOptions) -> Result<Report> {
-        let run = Arc::new(Run::new(self, work, options)?);
+        self.start(Role::Producer, work, options).await
+    }
+
+    /// Takes chunks of another node's run, whose id `work` has, until that is open no more. Reports this node's share.
+    pub async fn help(&self, work: Work, options: &RunOptions) -> Result<Report> {
+        self.start(Role::Helper, work, options).await
+    }
+
+    async fn start(&self, role: Role, work: Work, options: &RunOptions) -> Result<Report> {
+        let (run, producing) = (Arc::new(Run::new(self, role, work, options)?), self.producing.clone());
         let _interrupt = run.halt.clone().drop_guard();
         // A task of its own, so that the run is closed in the ledger even if the caller has gone.
-        tokio::spawn(drive(run)).await?
+        tokio::spawn(async move {
+            let own = role == Role::Producer && lock(&producing).insert(run.id.clone());
+            let report = drive(&run).await;
+            if own {
+                lock(&producing).remove(&run.id);
+            }
+            report
+        })
+        .await?
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.ledger.shared().is_some()
+    }
+
+    pub fn is_producing(&self, run: &str) -> bool {
+        lock(&self.producing).contains(run)
+    }
+
+    /// The open runs of all nodes. None unless the ledger is shared.
+    pub async fn offers(&self, operation: Operation) -> Result<Vec<Offer>> {
+        let Some(ledger) = self.ledger.shared() else { return Ok(Vec::new()) };
+        Ok(ledger.offers().await?.into_iter().filter(|offer| offer.operation == operation).collect())
     }
 
     /// Newest first. It creates nothing, and works while other processes run.
@@ -110,11 +145,19 @@ impl Engine {
     }
 }
 
-async fn drive(run: Arc<Run>) -> Result<Report> {
-    run.begin().await?;
-    let watchdog = tokio::spawn(watchdog::watch(run.clone()));
-    let mut services = JoinSet::new();
-    services.spawn(producer::produce(run.clone()));
+async fn drive(run: &Arc<Run>) -> Result<Report> {
+    let (mut services, mut watchers) = (JoinSet::new(), JoinSet::new());
+    match run.role {
+        Role::Producer => {
+            run.tell(Progress::Started { run: run.id.clone() });
+            run.reserve_rules().await?;
+            services.spawn(producer::produce(run.clone()));
+        }
+        Role::Helper if run.jobs.is_empty() => run.stop(Stop::Finished),
+        Role::Helper => {}
+    }
+    watchers.spawn(watchdog::watch(run.clone()));
+    watchers.spawn(liaison::keep_in_touch(run.clone()));
     for _ in 0..run.properties.max_consumer_workers.max(1) {
         services.spawn(consumer::consume(run.clone()));
     }
@@ -123,9 +166,9 @@ async fn drive(run: Arc<Run>) -> Result<Report> {
             run.stop_all_rules(&error);
         }
     }
-    watchdog.abort();
-    let _ = watchdog.await;
-    run.end().await
+    run.empty_queue().await;
+    watchers.shutdown().await;
+    Ok(run.end().await)
 }
 
 /// Thirteen characters that sort by time: the millisecond, then 22 random bits to tell processes apart.

@@ -34,7 +34,7 @@ pub async fn produce(run: Arc<Run>) -> Result<()> {
             turns.push_back(feed);
         }
     }
-    let served = run.until(|state| state.open_chunks == 0).await;
+    let served = run.until(|state| state.queue.is_empty()).await;
 
     if run.options.once {
         for feed in &feeds {
@@ -49,8 +49,8 @@ pub async fn produce(run: Arc<Run>) -> Result<()> {
 
 /// About a page of records waits, so that consumers have work while the next page is read.
 pub fn has_room(run: &Run, state: &State) -> bool {
-    state.waiting_chunks < run.properties.max_consumer_workers
-        || (state.waiting_records < PAGE && state.waiting_chunks < MOST_WAITING_CHUNKS)
+    let (chunks, records) = state.queue.waiting().fold((0, 0), |sum, chunk| (sum.0 + 1, sum.1 + chunk.keys.len()));
+    chunks < run.properties.max_consumer_workers || (records < PAGE && chunks < MOST_WAITING_CHUNKS)
 }
 
 /// One rule's supply of chunks.

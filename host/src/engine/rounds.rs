@@ -2,7 +2,7 @@
 //!
 //! Each round goes the opposite way to the last, so that a chain of records comes apart from whichever end is free.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
@@ -38,10 +38,23 @@ impl Pile {
     }
 }
 
-impl Deferred {
-    /// Counts it with its last reason.
-    pub(super) fn count(self, tally: &mut Tally) {
-        if self.fails { tally.fail(self.reason, 1) } else { tally.keep(self.reason, 1) }
+impl Run {
+    /// Keeps the deferred records of a chunk with these `keys` for the next round. Counts those that find no room.
+    pub fn pile_up(&self, job: usize, chunk: u64, keys: &[Key], deferred: Vec<Deferred>) -> Tally {
+        let mut overflow = Tally::default();
+        if !deferred.is_empty() {
+            let places: HashMap<_, _> = keys.iter().zip(0..).collect();
+            let mut state = self.state();
+            for record in deferred {
+                let place = (chunk, places.get(&record.key).copied().unwrap_or(0));
+                state
+                    .deferred
+                    .push(Piled { job, place, record })
+                    .into_iter()
+                    .for_each(|left| left.count(&mut overflow));
+            }
+        }
+        overflow
     }
 }
 
@@ -75,7 +88,7 @@ async fn round(run: &Run, alone: bool) -> Result<u64> {
         let keys: Vec<Key> = records.iter().map(|piled| piled.record.key.clone()).collect();
         let mut queued = 0;
         for chunk in into_chunks(run, keys) {
-            let room = run.until(|state| if alone { state.open_chunks == 0 } else { has_room(run, state) }).await;
+            let room = run.until(|state| if alone { state.queue.is_empty() } else { has_room(run, state) }).await;
             if !room || !run.is_active(run.jobs[job].rule) {
                 break;
             }
@@ -84,6 +97,6 @@ async fn round(run: &Run, alone: bool) -> Result<u64> {
         }
         run.state().deferred.0.extend(records.drain(queued..));
     }
-    run.until(|state| state.open_chunks == 0).await;
+    run.until(|state| state.queue.is_empty()).await;
     Ok(tried)
 }

@@ -1,9 +1,11 @@
 //! A row of the chunk table.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Key;
+use crate::model::{Key, Reason, Tally};
 
 /// Up to `chunk_size` record keys of one rule: the unit of scheduling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,9 @@ pub struct Chunk {
     pub attempt: u32,
     /// The number of the consumer that claimed it last.
     pub consumer: Option<u64>,
+    /// In a cluster, that consumer's host and process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub records: u64,
     /// CSV with one field for each record; a key of several columns is CSV within its field.
     /// Empty where the run keeps no keys, or they were forgotten.
@@ -40,7 +45,28 @@ pub enum ChunkState {
     Cancelled,
 }
 
-pub(super) fn keys_as_csv(keys: &[Key]) -> String {
+/// A record that cannot move now, but may once other records have, or a lock is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deferred {
+    pub key: Key,
+    pub reason: Reason,
+    /// Whether it counts as failed, not as kept, if its turn never comes.
+    pub fails: bool,
+}
+
+impl Deferred {
+    /// Counts it with its last reason.
+    pub(crate) fn count(self, tally: &mut Tally) {
+        if self.fails { tally.fail(self.reason, 1) } else { tally.keep(self.reason, 1) }
+    }
+}
+
+pub(super) fn overdue(limit: Duration) -> String {
+    format!("overdue: it ran past glide.db.archive.chunk.max.process.time ({} ms)", limit.as_millis())
+}
+
+/// The text of [`Chunk::keys`].
+pub fn keys_as_csv(keys: &[Key]) -> String {
     csv_line(keys.iter().map(|key| match key.as_slice() {
         [value] => value.to_text(),
         values => csv_line(values.iter().map(|value| value.to_text())).into(),

@@ -4,32 +4,42 @@
 //!
 //! ```text
 //!  enqueue ─▶ waiting ─ claim ─▶ running ─ finish ─▶ done, error or cancelled
-//!                │                  └───── expire ─▶ error (a late finish adds its counts)
+//!                │                  ├───── expire ─▶ error (a late finish adds its counts)
+//!                │                  └───── its lease lapses ─▶ waiting (shared ledgers only)
 //!                └─── cancel ─▶ cancelled
 //! ```
+//!
+//! To keep it somewhere else, implement [`Ledger`], pass [`conformance::check`], and hand it to
+//! [`Archiver::with_ledger`](crate::Archiver::with_ledger).
 
 mod chunk;
-#[cfg(test)]
-pub(crate) mod conformance;
+pub mod conformance;
 mod local;
+mod postgres;
+pub mod scrub;
+mod shared;
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use chunk::{Chunk, ChunkState};
-pub(crate) use local::SledLedger;
+pub use chunk::{Chunk, ChunkState, Deferred, keys_as_csv};
+pub use local::SledLedger;
+pub use postgres::PostgresLedger;
+pub use shared::{HandIn, Offer, SharedLedger, Standing, Terms};
 
-use crate::model::{Key, Report};
+pub use crate::model::Key;
+use crate::model::Report;
 
 /// Each method is atomic. A transition says its guard in its name, and changes nothing where the guard fails.
+///
+/// An error stops the run, so a ledger waits out passing faults itself.
 #[async_trait]
-pub(crate) trait Ledger: Send + Sync {
+pub trait Ledger: Send + Sync {
     /// Records a run and reserves its rules for its operation. Returns the rules that another run has reserved.
-    ///
-    /// Without `keep_keys`, none of the run's keys, cursors and error texts may reach a disk.
-    async fn begin_run(&self, report: &Report, keep_keys: bool) -> Result<Vec<String>>;
+    async fn begin_run(&self, report: &Report, terms: &Terms) -> Result<Vec<String>>;
 
     /// Replaces the run's report. One that says why it stopped is the last, and frees the rules.
     async fn save_run_if_open(&self, report: &Report) -> Result<()>;
@@ -39,10 +49,11 @@ pub(crate) trait Ledger: Send + Sync {
 
     async fn set_cursor(&self, run: &str, rule: &str, walk: &str, after: Option<Key>) -> Result<()>;
 
-    /// Adds a waiting chunk for the run's `job`th job.
-    async fn enqueue(&self, run: &str, rule: &str, job: usize, keys: Vec<Key>) -> Result<()>;
+    /// Adds a waiting chunk. A shared ledger may be given one again, and lets it wait again if it has ended.
+    async fn enqueue(&self, run: &str, chunk: NewChunk) -> Result<()>;
 
-    /// Waits for one of the seats that all consumers share, wherever they run.
+    /// Waits for one of the seats that all consumers share, wherever they run. A shared ledger may instead
+    /// refuse claims while all are taken.
     async fn take_seat(&self) -> Result<Seat>;
 
     /// Starts the next attempt at the run's oldest waiting chunk.
@@ -66,13 +77,31 @@ pub(crate) trait Ledger: Send + Sync {
 
     /// Removes a rule's keys, cursors and error texts. Counts stay.
     async fn forget(&self, rule: &str) -> Result<()>;
+
+    /// `Some` if other nodes can help with a run.
+    fn shared(&self) -> Option<&dyn SharedLedger> {
+        None
+    }
 }
 
 /// The right to work on a chunk, until it is dropped.
-pub(crate) type Seat = Box<dyn Send + Sync>;
+pub type Seat = Box<dyn Send + Sync>;
 
-pub(crate) struct Claim {
+pub struct NewChunk {
+    pub id: u64,
+    pub rule: String,
+    /// Which of the rule's jobs it is for.
+    pub job: usize,
+    pub keys: Arc<[Key]>,
+}
+
+pub struct Claim {
     pub chunk: Chunk,
     pub job: usize,
-    pub keys: Vec<Key>,
+    /// May be empty where the run keeps no keys, or they were forgotten: the producer has its own.
+    pub keys: Arc<[Key]>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,5 +1,6 @@
 //! What every operation has to hand: the database, the plugins, the engine, and who asked when.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::catalog::{AuditEntry, Catalog, Counts};
 use crate::config::{Config, Limits, PluginUse, Rule};
 use crate::database::{self, Database, Mode, Session, Sql, sql};
 use crate::engine::{Engine, Job, RunOptions, Work, new_run_id};
+use crate::ledger::{Ledger, Offer, PostgresLedger, SledLedger, Terms};
 use crate::model::{ErrorKind, Layout, Operation, Report, RuleReport, Table, did_you_mean};
 use crate::plugin::{self, Hook, Plugins, Stage};
 use crate::store::{self, Store};
@@ -29,13 +31,18 @@ pub struct Context {
 }
 
 impl Context {
-    pub async fn open(config: Config) -> Result<Self> {
+    pub async fn open(config: Config, ledger: Option<Arc<dyn Ledger>>) -> Result<Self> {
         config.validate()?;
+        let seats = config.properties.max_consumer_workers;
+        let ledger = ledger.unwrap_or_else(|| match &config.cluster {
+            Some(url) => Arc::new(PostgresLedger::new(url, seats, config.properties.lease())),
+            None => Arc::new(SledLedger::new(&config.state, seats)),
+        });
         let options = database::Options { lock_timeout: config.limits.lock_timeout(), read_only: false };
         Ok(Self {
             database: database::open(&config.database, &options).await?,
             plugins: Plugins::new(&config.plugins, compile_cache().as_deref())?,
-            engine: Engine::new(&config.state, config.properties.clone(), config.limits.clone()),
+            engine: Engine::new(ledger, config.properties.clone(), config.limits.clone()),
             config,
         })
     }
@@ -68,6 +75,23 @@ impl Errand {
             actor: actor.to_owned(),
             reason: reason.map(str::to_owned),
             schema: Schema::new(&context.database),
+        })
+    }
+
+    /// The same request, as another run at a later time.
+    pub(super) fn anew(&self) -> Arc<Self> {
+        Self::new(&self.context, &self.actor, self.reason.as_deref())
+    }
+
+    /// This node's part in another's run.
+    pub(super) fn joining(&self, offer: &Offer) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(&self.context),
+            now: offer.terms.now,
+            run: offer.run.clone(),
+            actor: self.actor.clone(),
+            reason: offer.terms.reason.clone(),
+            schema: Schema::new(&self.context.database),
         })
     }
 
@@ -187,23 +211,37 @@ impl Errand {
         catalog: Option<&Arc<Catalog>>,
         options: &RunOptions,
     ) -> Result<Report> {
-        let control: Arc<dyn crate::engine::Control> = match catalog {
-            Some(catalog) => Arc::new(Brakes::new(&self.context, catalog, &self.run)),
-            None => Arc::new(NoBrakes),
-        };
-        let Agenda { operation, rules, jobs, keep_keys } = agenda;
-        let work = Work { run: self.run.clone(), operation, rules, jobs, control, keep_keys };
-        self.context.engine.run(work, options).await
+        self.context.engine.run(self.work(agenda, catalog, options), options).await
+    }
+
+    /// Lends consumers to the run that this errand has joined.
+    pub(super) async fn help(
+        &self,
+        agenda: Agenda,
+        catalog: Option<&Arc<Catalog>>,
+        options: &RunOptions,
+    ) -> Result<Report> {
+        self.context.engine.help(self.work(agenda, catalog, options), options).await
     }
 
     /// Runs jobs that change nothing, with a throwaway ledger and no brakes.
     pub(super) async fn preview(&self, agenda: Agenda) -> Result<Report> {
         let state = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let engine = Engine::new(state.path(), self.config().properties.clone(), Limits::default());
-        let Agenda { operation, rules, jobs, .. } = agenda;
-        let work =
-            Work { run: self.run.clone(), operation, rules, jobs, control: Arc::new(NoBrakes), keep_keys: false };
-        engine.run(work, &RunOptions::default()).await
+        let (properties, options) = (self.config().properties.clone(), RunOptions::default());
+        let ledger = Arc::new(SledLedger::new(state.path(), properties.max_consumer_workers));
+        let work = self.work(Agenda { keep_keys: false, ..agenda }, None, &options);
+        Engine::new(ledger, properties, Limits::default()).run(work, &options).await
+    }
+
+    fn work(&self, agenda: Agenda, catalog: Option<&Arc<Catalog>>, options: &RunOptions) -> Work {
+        let control: Arc<dyn crate::engine::Control> = match catalog {
+            Some(catalog) => Arc::new(Brakes::new(&self.context, catalog, &self.run)),
+            None => Arc::new(NoBrakes),
+        };
+        let Agenda { operation, rules, jobs, keep_keys, fingerprints } = agenda;
+        let drains = !options.once && options.time_limit.is_none();
+        let terms = Terms { keep_keys, now: self.now, drains, reason: self.reason.clone(), fingerprints };
+        Work { run: self.run.clone(), operation, rules, jobs, control, terms }
     }
 }
 
@@ -214,11 +252,13 @@ pub(super) struct Agenda {
     pub jobs: Vec<Arc<dyn Job>>,
     /// Whether the ledger may have the keys. It may not have those of records that are destroyed.
     pub keep_keys: bool,
+    /// Of the rules that other nodes may help with.
+    pub fingerprints: BTreeMap<String, String>,
 }
 
 impl Agenda {
     pub fn new(operation: Operation) -> Self {
-        Self { operation, rules: Vec::new(), jobs: Vec::new(), keep_keys: true }
+        Self { operation, rules: Vec::new(), jobs: Vec::new(), keep_keys: true, fingerprints: BTreeMap::new() }
     }
 
     /// Adds a rule with its jobs and warnings. A fault of the rule's own stops only that rule.

@@ -95,6 +95,11 @@ pub fn start(service: &Arc<Service>, cut_short: Vec<String>) -> Schedules {
             tasks.spawn(ticker.follow(schedule.clone(), at_once));
         }
     }
+    let assisting = stop.clone();
+    tasks.spawn(async move {
+        archiver.assist(&assisting).await;
+        None
+    });
     Schedules { tasks, stop }
 }
 

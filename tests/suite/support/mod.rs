@@ -26,6 +26,7 @@ mod archive;
 mod connection;
 mod fixture;
 mod outcome;
+mod own_postgres;
 mod process;
 mod proxy;
 mod requests;
@@ -40,8 +41,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::{
-    archive::*, connection::*, fixture::*, outcome::*, process::*, proxy::*, requests::*, running::*, servers::*,
-    site::*, stage::*,
+    archive::*, connection::*, fixture::*, outcome::*, own_postgres::*, process::*, proxy::*, requests::*, running::*,
+    servers::*, site::*, stage::*,
 };
 
 /// No test waits longer than this for anything, however busy the machine.

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Control, Deferred, Engine, Job, Outcome, RunOptions, Signal, Work, new_run_id};
 use crate::config::{Limits, Properties};
-use crate::ledger::{Chunk, ChunkState};
+use crate::ledger::{Chunk, ChunkState, SledLedger};
 use crate::model::{Count, ErrorKind, Key, Operation, ReasonCode, Report, RuleReport};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -150,7 +150,8 @@ struct Bench {
 fn bench(chunk_size: usize, max_consumer_workers: usize) -> Bench {
     let (state, properties) = (TempDir::new().unwrap(), Properties::default());
     let properties = Properties { chunk_size, max_consumer_workers, ..properties };
-    let engine = Engine::new(state.path(), properties, Limits::default());
+    let engine =
+        Engine::new(Arc::new(SledLedger::new(state.path(), max_consumer_workers)), properties, Limits::default());
     Bench { engine, options: RunOptions::default(), signal: |_| Signal::Go, _state: state }
 }
 
@@ -163,7 +164,8 @@ impl Bench {
         let jobs = tables.iter().map(|table| Arc::clone(table) as Arc<dyn Job>).collect();
         let now = Instant::now();
         let control = Arc::new(Operator { started: now, signal: self.signal, booked_until: Mutex::new(now) });
-        let work = Work { run: new_run_id(), operation: Operation::Archive, rules, jobs, control, keep_keys: true };
+        let terms = crate::ledger::conformance::terms(true);
+        let work = Work { run: new_run_id(), operation: Operation::Archive, rules, jobs, control, terms };
         let report = self.engine.run(work, &self.options).await.unwrap();
         for RuleReport { tally, queued, .. } in &report.rules {
             assert_eq!(tally.moved + tally.gone + tally.kept_records() + tally.failed_records(), *queued, "{report:?}");

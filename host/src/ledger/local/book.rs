@@ -2,22 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::mem::take;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Chunk, ChunkState};
-use crate::model::{Key, Operation, Report, RuleReport, Stop};
+use crate::ledger::{Chunk, ChunkState, scrub};
+use crate::model::{Key, Operation, Report, Stop};
 
 const MOST_RUNS: usize = 20;
 const MOST_CHUNKS: usize = 2000;
 const MOST_KEYS: u64 = 200_000;
 const MOST_TEXT_BYTES: usize = 4 << 20;
 const MOST_CURSORS: usize = 1000;
-
-/// Stands for a text that might have held a key or a value.
-pub const NOT_KEPT: &str = "details are not kept";
 
 /// For each rule, a token that names the latest request to forget it.
 pub type Markers = BTreeMap<String, String>;
@@ -111,8 +107,8 @@ impl Book {
     pub fn forget(&mut self, rule: &str) {
         self.cursors.0.retain(|cursor| cursor.rule != rule);
         for entry in self.runs.values_mut() {
-            entry.report.rules.iter_mut().filter(|report| report.rule == rule).for_each(scrub_report);
-            entry.chunks.values_mut().filter(|chunk| chunk.rule == rule).for_each(scrub_chunk);
+            entry.report.rules.iter_mut().filter(|report| report.rule == rule).for_each(scrub::rule);
+            entry.chunks.values_mut().filter(|chunk| chunk.rule == rule).for_each(scrub::chunk);
         }
     }
 
@@ -166,21 +162,5 @@ impl Room {
             self.bytes += chunk.keys.len() + chunk.error.as_ref().map_or(0, String::len);
         }
         fits
-    }
-}
-
-pub fn scrub_chunk(chunk: &mut Chunk) {
-    chunk.keys = String::new();
-    chunk.error = chunk.error.as_ref().map(|_| NOT_KEPT.into());
-}
-
-pub fn scrub_report(report: &mut RuleReport) {
-    report.error = report.error.as_ref().map(|_| NOT_KEPT.into());
-    let tally = &mut report.tally;
-    for count in take(&mut tally.kept) {
-        tally.keep(count.reason.code.because(NOT_KEPT), count.records);
-    }
-    for count in take(&mut tally.failed) {
-        tally.fail(count.reason.code.because(NOT_KEPT), count.records);
     }
 }

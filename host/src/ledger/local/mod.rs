@@ -13,7 +13,7 @@ mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -27,8 +27,8 @@ use self::book::{Book, Cursor, Cursors, Entry};
 use self::folder::{Folder, Lock};
 use self::scribe::Scribe;
 use self::seats::Seats;
-use super::chunk::keys_as_csv;
-use super::{Chunk, ChunkState, Claim, Ledger, Seat};
+use super::chunk::{keys_as_csv, overdue};
+use super::{Chunk, ChunkState, Claim, Ledger, NewChunk, Seat, Terms, lock, scrub};
 use crate::model::{Key, Report};
 
 /// How far the files may lag behind.
@@ -36,6 +36,7 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(400);
 /// How long `forget` waits for other processes to obey. One that takes longer still finds the marker.
 const FORGET_PATIENCE: Duration = Duration::from_secs(5);
 
+/// The ledger in a state folder, for the processes of one machine.
 pub struct SledLedger {
     shared: Arc<Shared>,
     seats: Seats,
@@ -68,13 +69,8 @@ struct OpenRun {
     keep_keys: bool,
     /// By lock name. Without a usable folder there is no lock, and the name alone counts.
     rules: HashMap<String, Option<Lock>>,
-    last_chunk: u64,
-    waiting: VecDeque<(u64, usize, Vec<Key>)>,
+    waiting: VecDeque<(u64, usize, Arc<[Key]>)>,
     running: HashMap<u64, Instant>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {
@@ -141,22 +137,14 @@ impl SledLedger {
     }
 }
 
-fn as_stored(report: &Report, keep_keys: bool) -> Report {
-    let mut report = report.clone();
-    if !keep_keys {
-        report.rules.iter_mut().for_each(book::scrub_report);
-    }
-    report
-}
-
 fn not_open(run: &str) -> String {
     format!("run {run} is not open in the ledger")
 }
 
 #[async_trait]
 impl Ledger for SledLedger {
-    async fn begin_run(&self, report: &Report, keep_keys: bool) -> Result<Vec<String>> {
-        let mut taken = Vec::new();
+    async fn begin_run(&self, report: &Report, terms: &Terms) -> Result<Vec<String>> {
+        let (mut taken, keep_keys) = (Vec::new(), terms.keep_keys);
         {
             let mut memory = lock(&self.shared.memory);
             let mut run = OpenRun { keep_keys, ..OpenRun::default() };
@@ -168,7 +156,8 @@ impl Ledger for SledLedger {
                     file => drop(run.rules.insert(name, file.ok().flatten())),
                 }
             }
-            let entry = Entry { revision: 0, report: as_stored(report, keep_keys), chunks: Default::default() };
+            let entry =
+                Entry { revision: 0, report: scrub::unless_kept(report, keep_keys), chunks: Default::default() };
             memory.book.runs.insert(report.run.clone(), entry);
             memory.open.insert(report.run.clone(), run);
         }
@@ -178,7 +167,7 @@ impl Ledger for SledLedger {
 
     async fn save_run_if_open(&self, report: &Report) -> Result<()> {
         self.change(&report.run, |entry, run| {
-            let report = as_stored(report, run.keep_keys);
+            let report = scrub::unless_kept(report, run.keep_keys);
             (entry.report != report).then(|| entry.report = report)
         });
         if report.stopped.is_some() {
@@ -212,11 +201,9 @@ impl Ledger for SledLedger {
         Ok(())
     }
 
-    async fn enqueue(&self, run: &str, rule: &str, job: usize, keys: Vec<Key>) -> Result<()> {
+    async fn enqueue(&self, run: &str, NewChunk { id, rule, job, keys }: NewChunk) -> Result<()> {
         let queued = self.change(run, |entry, open| {
-            open.last_chunk += 1;
-            let id = open.last_chunk;
-            let mut chunk = Chunk { id, run: run.into(), rule: rule.into(), ..Chunk::default() };
+            let mut chunk = Chunk { id, run: run.into(), rule, ..Chunk::default() };
             chunk.records = keys.len() as u64;
             if open.keep_keys {
                 chunk.keys = keys_as_csv(&keys);
@@ -257,7 +244,7 @@ impl Ledger for SledLedger {
                 chunk.state = result.state;
                 chunk.error.clone_from(&result.error);
                 if !open.keep_keys {
-                    book::scrub_chunk(chunk);
+                    scrub::chunk(chunk);
                 }
             }
             Some(())
@@ -271,9 +258,7 @@ impl Ledger for SledLedger {
             for (id, _) in open.running.extract_if(|_, started| started.elapsed() >= limit) {
                 let chunk = entry.chunks.get_mut(&id)?;
                 chunk.state = ChunkState::Error;
-                let limit = limit.as_millis();
-                chunk.error =
-                    Some(format!("overdue: it ran past glide.db.archive.chunk.max.process.time ({limit} ms)"));
+                chunk.error = Some(overdue(limit));
                 expired.push(chunk.clone());
             }
             (!expired.is_empty()).then_some(expired)

@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use tempfile::tempdir;
 
 use super::SledLedger;
-use crate::ledger::conformance::{self, begin, end, key, report, start};
-use crate::ledger::{Chunk, ChunkState, Ledger};
+use crate::ledger::conformance::{self, begin, end, key, queue, report, start, terms};
+use crate::ledger::{Chunk, ChunkState, Ledger, NewChunk};
 use crate::model::{Operation, Stop};
 
 /// Folders come before what they hold.
@@ -41,7 +41,7 @@ async fn it_conforms_as_owner_as_guest_and_with_no_usable_folder() {
 
     let state = tempdir().unwrap();
     let owner = SledLedger::new(state.path(), 2);
-    owner.begin_run(&report("owner", Operation::Restore, &[]), true).await.unwrap();
+    owner.begin_run(&report("owner", Operation::Restore, &[]), &terms(true)).await.unwrap();
     conformance::check(&SledLedger::new(state.path(), 2)).await;
 
     let file = state.path().join("a file");
@@ -103,7 +103,7 @@ async fn a_folder_deleted_mid_run_loses_no_chunk() {
     let state = tempdir().unwrap();
     let ledger = SledLedger::new(state.path(), 1);
     let run = begin(&ledger, "run").await;
-    ledger.enqueue("run", "a", 0, vec![key("queued-before")]).await.unwrap();
+    queue(&ledger, "run", "a", 0, vec![key("queued-before")]).await;
     while fs::remove_dir_all(state.path()).is_err() {}
     assert!(ledger.claim_if_waiting("run", 1).await.unwrap().is_some());
     end(&ledger, run).await;
@@ -117,7 +117,7 @@ async fn the_run_of_a_dead_process_is_crashed_at_once() {
     let (dying, reader) = (SledLedger::new(state.path(), 1), SledLedger::new(state.path(), 1));
     begin(&dying, "dead").await;
     start(&dying, "dead", "a", key(1)).await;
-    dying.enqueue("dead", "a", 0, vec![key(2)]).await.unwrap();
+    queue(&dying, "dead", "a", 0, vec![key(2)]).await;
     dying.write().await.unwrap();
     assert_eq!(reader.runs().await.unwrap()[0].stopped, None);
     super::lock(&dying.shared.desk).scribe = None;
@@ -137,7 +137,7 @@ async fn a_second_process_is_seen_and_shares_rules_and_seats() {
     let (owner, guest) = (SledLedger::new(state.path(), 1), SledLedger::new(state.path(), 1));
     let first = begin(&owner, "first").await;
     let second = report("second", Operation::Archive, &["a", "c"]);
-    assert_eq!(guest.begin_run(&second, true).await.unwrap(), ["a"]);
+    assert_eq!(guest.begin_run(&second, &terms(true)).await.unwrap(), ["a"]);
     assert_eq!(run_ids(state.path()).await, ["second", "first"]);
 
     let seat = owner.take_seat().await.unwrap();
@@ -160,7 +160,7 @@ async fn forgetting_reaches_the_bytes_whoever_holds_sled() {
         run_once(state.path(), "old").await;
         let owner = SledLedger::new(state.path(), 1);
         if held {
-            owner.begin_run(&report("long", Operation::Restore, &["z"]), true).await.unwrap();
+            owner.begin_run(&report("long", Operation::Restore, &["z"]), &terms(true)).await.unwrap();
         }
         assert!(on_disk(state.path(), "key-of-old"));
         SledLedger::new(state.path(), 1).forget("a").await.unwrap();
@@ -174,7 +174,7 @@ async fn a_run_that_keeps_no_keys_writes_none() {
     let state = tempdir().unwrap();
     let ledger = SledLedger::new(state.path(), 1);
     let mut run = report("run", Operation::Destroy, &["a"]);
-    ledger.begin_run(&run, false).await.unwrap();
+    ledger.begin_run(&run, &terms(false)).await.unwrap();
     let chunk = start(&ledger, "run", "a", key("secret")).await;
     ledger.finish_if_latest(&Chunk { error: Some("secret".into()), ..chunk }).await.unwrap();
     ledger.set_cursor("run", "a", "by id", Some(key("secret"))).await.unwrap();
@@ -192,7 +192,13 @@ async fn the_folder_stays_small_and_private_and_keeps_errors_longest() {
         let id = format!("run{number}");
         let run = begin(&ledger, &id).await;
         for place in 0..50 {
-            ledger.enqueue(&id, "a", 0, vec![key("k".repeat(40)); 500]).await.unwrap();
+            ledger
+                .enqueue(
+                    &id,
+                    NewChunk { id: place + 1, rule: "a".into(), job: 0, keys: vec![key("k".repeat(40)); 500].into() },
+                )
+                .await
+                .unwrap();
             let chunk = ledger.claim_if_waiting(&id, 1).await.unwrap().unwrap().chunk;
             let state = if place == 0 { ChunkState::Error } else { ChunkState::Done };
             ledger.finish_if_latest(&Chunk { state, ..chunk }).await.unwrap();

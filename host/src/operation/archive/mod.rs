@@ -5,6 +5,7 @@
 //! as they are under its locks.
 
 mod advice;
+mod cluster;
 mod cut;
 mod dangling;
 mod gather;
@@ -24,13 +25,13 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 pub(super) use advice::{missing_grants, missing_indexes, missing_insight, obstacles, triggers};
+pub use cluster::{assist, run};
 use cut::Cut;
 use gather::{Gatherer, Locking};
 use graph::Graph;
 pub(super) use recipe::Recipe;
 use setup::Ready;
 pub(super) use setup::recipes;
-pub use setup::run;
 
 use super::{Errand, MOST_ROWS};
 use crate::catalog::{Catalog, spell_records};

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use sha2::{Digest, Sha256};
 
 use super::{Mover, Recipe, advice};
 use crate::catalog::Catalog;
-use crate::config::Rule;
+use crate::config::{Rule, Schedule};
 use crate::database::Mode;
 use crate::engine::RunOptions;
 use crate::model::{ErrorKind, Layout, Operation, Report};
@@ -21,8 +22,8 @@ pub struct Ready {
     pub intake: Option<(Layout, Box<dyn Intake>)>,
 }
 
-/// Archives by the named rules, or by all active ones.
-pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -> Result<Report> {
+/// Archives by the named rules, or by all active ones, but for those that another run has.
+pub async fn produce(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -> Result<Report> {
     let rules = errand.rules(names, |rule| rule.active)?;
     let mut catalog = Catalog::find(errand.database()).await?.map(Arc::new);
     let mut checked = Vec::new();
@@ -39,6 +40,7 @@ pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -
                 Some(catalog) => catalog,
                 none => none.insert(Arc::new(Catalog::ensure(errand.database()).await?)),
             };
+            agenda.fingerprints.insert(rule.name.clone(), fingerprint(errand, catalog, &recipes).await?);
             let (mut movers, mut warnings) = (Vec::new(), Vec::new());
             for recipe in recipes {
                 warnings.extend(advice::warnings(errand.database().dialect(), &recipe));
@@ -46,7 +48,8 @@ pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -
             }
             Ok((movers, warnings))
         };
-        agenda.add(&rule.name, movers.await)?;
+        let movers = movers.await;
+        agenda.add(&rule.name, movers)?;
     }
     let mut report = errand.perform(agenda, catalog.as_ref(), options).await?;
     if catalog.is_some() && rules.iter().any(|rule| rule.purge) {
@@ -65,7 +68,27 @@ pub async fn recipes(errand: &Errand, rule: &Rule, catalog: Option<&Catalog>) ->
     Ok(recipes)
 }
 
-async fn check(errand: &Errand, rule: &Rule, catalog: Option<&Catalog>) -> Result<Vec<Recipe>> {
+/// A digest of all that two nodes must agree on to treat a rule's records alike. Settings may be secret, so the run's
+/// id goes in as salt.
+pub async fn fingerprint(errand: &Errand, catalog: &Catalog, recipes: &[Recipe]) -> Result<String> {
+    let database = catalog.database_id().await?;
+    let mut digest = Sha256::new_with_prefix([env!("CARGO_PKG_VERSION"), &errand.run, &database].join(" "));
+    for recipe in recipes {
+        let plugins: Vec<_> = recipe.selector.hooks.iter().chain(&recipe.actions).map(|hook| &hook.sha256).collect();
+        // When a rule runs has no bearing on what it does.
+        let rule = Rule {
+            active: true,
+            schedule: Schedule::hourly(),
+            drain: false,
+            destroy_schedule: None,
+            ..recipe.rule.clone()
+        };
+        digest.update(format!("{:?}", (rule, recipe.walk(), plugins)));
+    }
+    Ok(hex::encode(digest.finalize()))
+}
+
+pub async fn check(errand: &Errand, rule: &Rule, catalog: Option<&Catalog>) -> Result<Vec<Recipe>> {
     let recipes = recipes(errand, rule, catalog).await?;
     for recipe in &recipes {
         recipe.refuse_if_unsafe(errand).await?;
@@ -118,7 +141,7 @@ impl Ready {
 }
 
 impl Mover {
-    async fn new(errand: &Arc<Errand>, catalog: &Arc<Catalog>, recipe: Recipe) -> Result<Self> {
+    pub(super) async fn new(errand: &Arc<Errand>, catalog: &Arc<Catalog>, recipe: Recipe) -> Result<Self> {
         Ok(Self {
             errand: Arc::clone(errand),
             catalog: Arc::clone(catalog),

@@ -1,14 +1,20 @@
 //! What every ledger must do. There is one way in, so that none can skip a check.
 
+mod shared;
+
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
 
-use super::{Chunk, ChunkState, Ledger};
+use super::{Chunk, ChunkState, Ledger, NewChunk, Terms};
 use crate::model::{Key, Operation, ReasonCode, Report, RuleReport, Stop, Value};
 
-/// `ledger` is empty and has two seats.
+/// Checks `ledger`, which must be empty and have two seats. A shared one must let a lease last through a busy moment:
+/// a minute is safe.
+///
+/// # Panics
+/// Where the ledger breaks the contract.
 pub async fn check(ledger: &dyn Ledger) {
     chunks_are_claimed_once_and_in_order(ledger).await;
     only_the_latest_attempt_finishes_and_only_once(ledger).await;
@@ -18,34 +24,51 @@ pub async fn check(ledger: &dyn Ledger) {
     cursors_outlive_their_run(ledger).await;
     forgetting_removes_one_rules_texts_and_keeps_its_counts(ledger).await;
     seats_are_limited(ledger).await;
+    if let Some(sharing) = ledger.shared() {
+        shared::check(ledger, sharing).await;
+    }
     let runs = ledger.runs().await.unwrap();
     assert!(runs.len() > 5 && runs.is_sorted_by(|newer, older| newer.started >= older.started));
 }
 
-pub fn report(run: &str, operation: Operation, rules: &[&str]) -> Report {
+pub(crate) fn report(run: &str, operation: Operation, rules: &[&str]) -> Report {
     let rules = rules.iter().map(|rule| RuleReport { rule: (*rule).into(), ..RuleReport::default() }).collect();
     Report { run: run.into(), operation, started: Timestamp::now(), ended: None, stopped: None, rules }
 }
 
-pub fn key(value: impl Into<Value>) -> Key {
+pub(crate) fn terms(keep_keys: bool) -> Terms {
+    Terms { keep_keys, ..Terms::default() }
+}
+
+/// Queues the run's next chunk.
+pub(crate) async fn queue(ledger: &dyn Ledger, run: &str, rule: &str, job: usize, keys: Vec<Key>) {
+    let id = chunks(ledger, run).await.last().map_or(1, |chunk| chunk.id + 1);
+    ledger.enqueue(run, NewChunk { id, rule: rule.into(), job, keys: keys.into() }).await.unwrap();
+}
+
+pub(crate) fn key(value: impl Into<Value>) -> Key {
     vec![value.into()]
 }
 
 /// Begins an archiving run of rules `a` and `b`.
-pub async fn begin(ledger: &dyn Ledger, run: &str) -> Report {
+pub(crate) async fn begin(ledger: &dyn Ledger, run: &str) -> Report {
     let report = report(run, Operation::Archive, &["a", "b"]);
-    assert!(ledger.begin_run(&report, true).await.unwrap().is_empty());
+    assert!(ledger.begin_run(&report, &terms(true)).await.unwrap().is_empty());
     report
 }
 
-pub async fn end(ledger: &dyn Ledger, report: Report) {
+/// Finishes the chunks under way, as the engine would, and then the run.
+pub(crate) async fn end(ledger: &dyn Ledger, report: Report) {
+    for chunk in chunks(ledger, &report.run).await.into_iter().filter(|chunk| chunk.state == ChunkState::Running) {
+        ledger.finish_if_latest(&Chunk { state: ChunkState::Done, ..chunk }).await.unwrap();
+    }
     let report = Report { stopped: Some(Stop::Finished), ended: Some(Timestamp::now()), ..report };
     ledger.save_run_if_open(&report).await.unwrap();
 }
 
 /// Queues a chunk of one key and claims it.
-pub async fn start(ledger: &dyn Ledger, run: &str, rule: &str, key: Key) -> Chunk {
-    ledger.enqueue(run, rule, 0, vec![key]).await.unwrap();
+pub(crate) async fn start(ledger: &dyn Ledger, run: &str, rule: &str, key: Key) -> Chunk {
+    queue(ledger, run, rule, 0, vec![key]).await;
     ledger.claim_if_waiting(run, 1).await.unwrap().unwrap().chunk
 }
 
@@ -56,10 +79,10 @@ async fn chunks(ledger: &dyn Ledger, run: &str) -> Vec<Chunk> {
 async fn chunks_are_claimed_once_and_in_order(ledger: &dyn Ledger) {
     let run = begin(ledger, "order").await;
     let keys = vec![key(1), key("a,\"b\""), vec![2.into(), Value::Real(f64::NAN)]];
-    ledger.enqueue("order", "a", 3, keys.clone()).await.unwrap();
-    ledger.enqueue("order", "b", 4, vec![key(9)]).await.unwrap();
+    queue(ledger, "order", "a", 3, keys.clone()).await;
+    queue(ledger, "order", "b", 4, vec![key(9)]).await;
     let first = ledger.claim_if_waiting("order", 7).await.unwrap().unwrap();
-    assert_eq!((first.job, first.keys), (3, keys));
+    assert_eq!((first.job, first.keys.to_vec()), (3, keys));
     let Chunk { id, state, attempt, consumer, records, keys, .. } = first.chunk;
     assert_eq!((id, state, attempt, consumer, records), (1, ChunkState::Running, 1, Some(7), 3));
     assert_eq!(keys, r#"1,"a,""b""","2,NaN""#);
@@ -96,12 +119,12 @@ async fn an_expired_chunk_takes_late_counts_and_stays_error(ledger: &dyn Ledger)
 async fn cancelling_spares_running_chunks_and_other_rules(ledger: &dyn Ledger) {
     let run = begin(ledger, "cancel").await;
     start(ledger, "cancel", "a", key(1)).await;
-    ledger.enqueue("cancel", "a", 0, vec![key(2)]).await.unwrap();
-    ledger.enqueue("cancel", "b", 1, vec![key(3)]).await.unwrap();
+    queue(ledger, "cancel", "a", 0, vec![key(2)]).await;
+    queue(ledger, "cancel", "b", 1, vec![key(3)]).await;
     assert_eq!(ledger.cancel_if_waiting("cancel", "a").await.unwrap().len(), 1);
     let states: Vec<_> = chunks(ledger, "cancel").await.iter().map(|chunk| chunk.state).collect();
     assert_eq!(states, [ChunkState::Running, ChunkState::Cancelled, ChunkState::Waiting]);
-    assert_eq!(ledger.claim_if_waiting("cancel", 1).await.unwrap().unwrap().keys, [key(3)]);
+    assert_eq!(*ledger.claim_if_waiting("cancel", 1).await.unwrap().unwrap().keys, [key(3)]);
     end(ledger, run).await;
 }
 
@@ -109,8 +132,8 @@ async fn a_rule_has_one_run_of_each_operation(ledger: &dyn Ledger) {
     let first = begin(ledger, "first").await;
     let second = report("second", Operation::Archive, &["b", "c"]);
     let destroy = report("destroy", Operation::Destroy, &["b"]);
-    assert_eq!(ledger.begin_run(&second, true).await.unwrap(), ["b"]);
-    assert!(ledger.begin_run(&destroy, false).await.unwrap().is_empty());
+    assert_eq!(ledger.begin_run(&second, &terms(true)).await.unwrap(), ["b"]);
+    assert!(ledger.begin_run(&destroy, &terms(false)).await.unwrap().is_empty());
     assert_eq!(start(ledger, "destroy", "b", key(1)).await.keys, "");
     for run in [first, second, destroy] {
         end(ledger, run).await;
@@ -152,9 +175,18 @@ async fn forgetting_removes_one_rules_texts_and_keeps_its_counts(ledger: &dyn Le
 }
 
 async fn seats_are_limited(ledger: &dyn Ledger) {
-    let (first, _second) = (ledger.take_seat().await.unwrap(), ledger.take_seat().await.unwrap());
-    let mut third = ledger.take_seat();
-    assert!((&mut third).now_or_never().is_none());
-    drop(first);
-    third.await.unwrap();
+    let run = begin(ledger, "seats").await;
+    let (seat, chunk) = (ledger.take_seat().await.unwrap(), start(ledger, "seats", "a", key(1)).await);
+    let _second = (ledger.take_seat().await.unwrap(), start(ledger, "seats", "a", key(2)).await);
+    queue(ledger, "seats", "a", 0, vec![key(3)]).await;
+    if ledger.shared().is_some() {
+        assert!(ledger.claim_if_waiting("seats", 3).await.unwrap().is_none());
+    } else {
+        assert!(ledger.take_seat().now_or_never().is_none());
+    }
+    ledger.finish_if_latest(&Chunk { state: ChunkState::Done, ..chunk }).await.unwrap();
+    drop(seat);
+    let _third = ledger.take_seat().await.unwrap();
+    assert!(ledger.claim_if_waiting("seats", 3).await.unwrap().is_some());
+    end(ledger, run).await;
 }

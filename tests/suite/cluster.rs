@@ -1,0 +1,338 @@
+//! Several nodes with one ledger in PostgreSQL.
+//!
+//! `ROWVAULT_TEST_CLUSTER_RECORDS` makes the test of three processes as large as it says, with no limit on the rate.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowvault::ledger::{Ledger, PostgresLedger, SledLedger, conformance};
+use rowvault::{Archiver, CancellationToken, ChunkState, Report, RunOptions, Stop};
+use tokio::task::JoinHandle;
+
+use crate::support::*;
+
+suite!([postgres, mysql]: three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger);
+suite!(a_node_joins_a_run_which_then_accounts_for_its_share);
+suite!([sqlite] x [table]:
+    the_ledger_in_postgres_conforms,
+    an_embedder_supplies_the_ledger,
+    a_node_whose_rule_differs_takes_no_chunk_and_says_so,
+    a_run_outlives_the_loss_and_the_rollback_of_its_ledger,
+    any_node_sees_and_cancels_a_run,
+    a_service_joins_a_run_between_its_ticks_and_takes_it_over,
+    the_ledger_stays_small_and_private_and_forgets_keys,
+);
+
+const WORKERS: i64 = 3;
+const TABLES: [&str; 5] = ["run", "chunk", "hand_in", "cursor", "waiter"];
+
+/// A database for a ledger, which notes each claim with the chunks that are running after it.
+struct Cluster {
+    url: String,
+    ledger: Connection,
+}
+
+impl Cluster {
+    /// On the server that all tests share.
+    async fn new(site: &Site) -> Self {
+        let (server, name) = (variable("ROWVAULT_TEST_POSTGRES"), format!("{}_ledger", site.name));
+        Connection::open(&server).await.execute(&format!("CREATE DATABASE {name}")).await;
+        Self::at(&edit_url(&server, |url| url.set_path(&name))).await
+    }
+
+    async fn at(url: &str) -> Self {
+        let mut ledger = Connection::open(url).await;
+        ledger.execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC").await;
+        PostgresLedger::new(url, 1, PATIENCE).forget("").await.unwrap();
+        let watch = "CREATE TABLE claim (node text, running bigint);
+            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO claim SELECT NEW.node, count(*) FROM rowvault_ledger_chunk WHERE state = 'running';
+                RETURN NULL;
+            END $$;
+            CREATE TRIGGER note AFTER UPDATE ON rowvault_ledger_chunk FOR EACH ROW
+                WHEN (NEW.attempt > OLD.attempt) EXECUTE FUNCTION note()";
+        ledger.execute(watch).await;
+        Self { url: url.to_owned(), ledger }
+    }
+
+    fn configure(&self, site: &Site, chunk_size: i64, timeout_ms: i64, rest: &str) {
+        site.configure(&format!(
+            "state = '{}'\n[properties]\nglide.db.archive.chunk_size = {chunk_size}
+             glide.db.archiving.max_consumer_workers = {WORKERS}
+             glide.db.archive.chunk.max.process.time = {timeout_ms}\n{rest}",
+            self.url
+        ));
+    }
+
+    async fn int(&mut self, sql: &str) -> i64 {
+        self.ledger.ints(sql).await[0]
+    }
+
+    async fn until(&mut self, what: &str, rows: &str) {
+        until(what, async || self.ledger.try_rows(rows).await.is_ok_and(|rows| !rows.is_empty())).await;
+    }
+
+    /// Waits until so many nodes have claimed chunks.
+    async fn until_served_by(&mut self, nodes: i64) {
+        self.until("the nodes share chunks", &format!("SELECT 1 FROM claim HAVING count(DISTINCT node) >= {nodes}"))
+            .await;
+    }
+
+    /// Waits for an open run, and takes its producer out of `nodes`.
+    async fn producer(&mut self, nodes: &mut Vec<Process>) -> Process {
+        let mut found = None;
+        until("one of the nodes produces", async || {
+            let producers =
+                "SELECT split_part(r.node, '/', 2) FROM rowvault_ledger_run r JOIN rowvault_ledger_chunk USING (run)
+                WHERE r.lease > now() AND rules <> '{}' AND state = 'running'";
+            let producers = self.ledger.ints(producers).await;
+            found = nodes.iter().position(|node| producers.contains(&node.id().into()));
+            found.is_some()
+        })
+        .await;
+        nodes.remove(found.unwrap())
+    }
+
+    async fn contents(&mut self) -> String {
+        let selects = TABLES.map(|table| format!("SELECT t::text FROM rowvault_ledger_{table} t"));
+        self.ledger.rows(&selects.join(" UNION ALL ")).await.concat()
+    }
+
+    async fn remove(self, site: &Site) {
+        let drop = format!("DROP DATABASE {}_ledger WITH (FORCE)", site.name);
+        Connection::open(&variable("ROWVAULT_TEST_POSTGRES")).await.execute(&drop).await;
+    }
+}
+
+/// Slow enough for a test to act while the run goes on.
+fn paced(rows_per_second: i64) -> String {
+    format!("[limits]\nmax_rows_per_second = {rows_per_second}\n{CLOSED_TICKETS}")
+}
+
+fn start(node: &Archiver) -> JoinHandle<Report> {
+    let node = node.clone();
+    tokio::spawn(async move { node.run(&[], &RunOptions::default()).await.unwrap() })
+}
+
+/// Starts a run that waits for `resume`, and gives its id.
+async fn start_paused(node: &Archiver, cluster: &mut Cluster) -> (JoinHandle<Report>, String) {
+    node.pause(None).await.unwrap();
+    let run = start(node);
+    cluster.until("chunks wait", "SELECT 1 FROM rowvault_ledger_chunk").await;
+    (run, cluster.ledger.rows("SELECT run FROM rowvault_ledger_run").await.remove(0))
+}
+
+#[track_caller]
+fn assert_accounts_for_all(report: &Report) {
+    let (rule, total) = (&report.rules[0], report.total());
+    assert_eq!(total.moved + total.gone + total.kept_records() + total.failed_records(), rule.queued, "{report:#?}");
+}
+
+async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(site: Site) {
+    let large = std::env::var("ROWVAULT_TEST_CLUSTER_RECORDS").ok().map(|records| records.parse().unwrap());
+    let records = large.unwrap_or(1200);
+    let mut server = OwnPostgres::start().await;
+    let mut cluster = Cluster::at(&server.url).await;
+    site.helpdesk(records).await;
+    match large {
+        Some(_) => cluster.configure(&site, 1000, 3000, CLOSED_TICKETS),
+        None => cluster.configure(&site, 10, 1500, &paced(200)),
+    }
+    let mut nodes: Vec<_> = (0..3).map(|_| site.spawn(&["run", "--json"])).collect();
+    cluster.until_served_by(3).await;
+
+    let frozen = cluster.producer(&mut nodes).await;
+    frozen.signal("STOP");
+    let doomed = cluster.producer(&mut nodes).await;
+    let running =
+        format!("SELECT 1 FROM rowvault_ledger_chunk WHERE state = 'running' AND node LIKE '%/{}/%'", frozen.id());
+    cluster.until("the frozen node's chunks are taken back", &format!("SELECT 1 WHERE NOT EXISTS ({running})")).await;
+    frozen.signal("CONT");
+    nodes.push(frozen);
+    cluster.until("the thawed node works again", &running).await;
+
+    doomed.kill();
+    let heir = cluster.producer(&mut nodes).await;
+    nodes.push(heir);
+    let most_running = "SELECT max(running) FROM claim";
+    assert_eq!(cluster.int(most_running).await, WORKERS);
+    server.crash_and_restart().await;
+    cluster.ledger = Connection::open(&server.url).await;
+    assert!(site.count("ticket").await > 0, "the backlog was gone before the last fault");
+
+    let mut left = records;
+    while !nodes.iter_mut().all(Process::has_ended) {
+        let before = left;
+        until("more records move", async || {
+            tokio::time::sleep(Duration::from_micros(records as u64)).await;
+            left = site.count("ticket").await;
+            left < before || nodes.iter_mut().all(Process::has_ended)
+        })
+        .await;
+    }
+    for node in nodes {
+        assert!(!node.wait().await.exits(0).stderr.contains("ledger-secret"));
+    }
+    site.assert_archived(records, |_| true).await;
+    assert_eq!(cluster.int(most_running).await, WORKERS);
+    assert!(!cluster.contents().await.contains("secret"));
+    site.rowvault(&["verify"]).await.exits(0);
+}
+
+async fn a_node_joins_a_run_which_then_accounts_for_its_share(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(200).await;
+    cluster.configure(&site, 5, 600_000, &paced(150));
+    let (producer, helper, cancel) = (site.open().await, site.open().await, CancellationToken::new());
+    let (run, id) = start_paused(&producer, &mut cluster).await;
+
+    let (report, ()) = tokio::join!(
+        async {
+            producer.resume(None).await.unwrap();
+            cluster.until_served_by(2).await;
+            // It leaves in the middle of a chunk, whose other records must get their turn all the same.
+            cancel.cancel();
+            run.await.unwrap()
+        },
+        helper.assist(&cancel),
+    );
+
+    assert!(report.completed(), "{report:#?}");
+    assert_eq!((report.total().moved, report.rules[0].queued, report.total().gone), (200, 200, 0));
+    site.assert_archived(200, |_| true).await;
+    assert_eq!(site.rows("SELECT DISTINCT run FROM rowvault_batch").await, [id]);
+    assert!(cluster.int("SELECT max(running) FROM claim").await <= WORKERS);
+    assert!(!site.path(".rowvault/ledger").exists());
+    cluster.remove(&site).await;
+}
+
+async fn a_service_joins_a_run_between_its_ticks_and_takes_it_over(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(200).await;
+    cluster.configure(&site, 5, 2000, &format!("{}schedule = '0 0 29 2 *'", paced(150)));
+    let service = site.spawn(&["serve", "--listen", "127.0.0.1:0"]);
+    let producer = site.spawn(&["run"]);
+    cluster.until_served_by(2).await;
+
+    producer.kill();
+
+    assert!(site.count("ticket").await > 30, "the backlog was gone too soon");
+    until("the service has drained the backlog", async || site.count("ticket").await == 0).await;
+    service.signal("TERM");
+    service.wait().await.exits(0);
+    site.assert_archived(200, |_| true).await;
+    cluster.remove(&site).await;
+}
+
+async fn the_ledger_in_postgres_conforms(site: Site) {
+    let cluster = Cluster::new(&site).await;
+    conformance::check(&PostgresLedger::new(&cluster.url, 2, PATIENCE)).await;
+    cluster.remove(&site).await;
+}
+
+async fn an_embedder_supplies_the_ledger(site: Site) {
+    site.helpdesk(3).await;
+    site.configure(CLOSED_TICKETS);
+    let ledger = Arc::new(SledLedger::new(&site.path("elsewhere"), 2));
+    let archiver = Archiver::with_ledger(site.config().unwrap(), ledger.clone()).await.unwrap();
+
+    let report = start(&archiver).await.unwrap();
+
+    assert_eq!(ledger.runs().await.unwrap(), [report]);
+    assert_eq!(ledger.chunks().await.unwrap()[0].keys, "1,2,3");
+    assert!(!site.path(".rowvault/ledger").exists());
+}
+
+async fn a_node_whose_rule_differs_takes_no_chunk_and_says_so(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(20).await;
+    cluster.configure(&site, 5, 600_000, CLOSED_TICKETS);
+    let producer = site.open().await;
+    let (run, id) = start_paused(&producer, &mut cluster).await;
+    cluster.configure(&site, 5, 600_000, &CLOSED_TICKETS.replace("state = 'closed'", "id > 0"));
+
+    let other = site.rowvault(&["run"]).await.exits(0);
+
+    assert_contains(other.stdout, &format!("takes no chunks of run {id}"));
+    producer.resume(None).await.unwrap();
+    assert_eq!(run.await.unwrap().total().moved, 20);
+    assert_eq!(cluster.int("SELECT count(DISTINCT node) FROM claim").await, 1);
+    cluster.remove(&site).await;
+}
+
+async fn a_run_outlives_the_loss_and_the_rollback_of_its_ledger(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(300).await;
+    cluster.configure(&site, 5, 2000, &paced(150));
+    let runs = [start(&site.open().await), start(&site.open().await)];
+    cluster.until_served_by(2).await;
+    let for_each = |statement: &str| {
+        let statements = TABLES.map(|table| statement.replace("{}", &format!("rowvault_ledger_{table}")));
+        format!("SELECT pg_advisory_xact_lock(hashtextextended('rowvault ledger', 0)); {}", statements.join(";"))
+    };
+    let more_move = async || {
+        let left = site.count("ticket").await;
+        assert!(left > 30, "the backlog was gone too soon");
+        until("more records move", async || site.count("ticket").await < left - 30).await;
+    };
+
+    cluster.ledger.execute(&for_each("CREATE TABLE old_{} AS TABLE {}")).await;
+    more_move().await;
+    cluster.ledger.execute(&for_each("DELETE FROM {}; INSERT INTO {} TABLE old_{}")).await;
+    more_move().await;
+    cluster.ledger.execute(&for_each("DROP TABLE {}")).await;
+
+    for run in runs {
+        let report = run.await.unwrap();
+        assert!(report.succeeded() && report.total().moved <= 300, "{report:#?}");
+        assert_accounts_for_all(&report);
+    }
+    site.assert_archived(300, |_| true).await;
+    cluster.remove(&site).await;
+}
+
+async fn any_node_sees_and_cancels_a_run(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(10).await;
+    cluster.configure(&site, 10, 600_000, CLOSED_TICKETS);
+    let (run, id) = start_paused(&site.open().await, &mut cluster).await;
+    let other = site.open().await;
+
+    assert_eq!(other.status().await.unwrap().runs[0].run, id);
+    let chunk = other.chunks().await.unwrap().remove(0);
+    assert_eq!((chunk.state, &*chunk.keys), (ChunkState::Waiting, "1,2,3,4,5,6,7,8,9,10"));
+    other.cancel(&id, None).await.unwrap();
+
+    let report = run.await.unwrap();
+    assert_eq!((report.stopped, report.total().kept_records()), (Some(Stop::Cancelled), 10));
+    assert_eq!(other.status().await.unwrap().runs, [report]);
+    assert_eq!(other.chunks().await.unwrap()[0].state, ChunkState::Cancelled);
+    cluster.remove(&site).await;
+}
+
+async fn the_ledger_stays_small_and_private_and_forgets_keys(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    let history = "INSERT INTO rowvault_ledger_run (run, report, began)
+            SELECT n, json_build_object('run', n::text, 'operation', 'archive', 'started', now(), 'rules', '[]'::json),
+                now() - n * interval '1 hour' FROM generate_series(1, 150) n;
+        INSERT INTO rowvault_ledger_chunk (run, id, rule, state, keys, queued, ended)
+            SELECT 1, n, 'people', CASE n WHEN 3000 THEN 'error' ELSE 'done' END, '', now() - n * interval '1 s', now()
+            FROM generate_series(1, 3000) n";
+    cluster.ledger.execute(history).await;
+    site.execute("CREATE TABLE person (name VARCHAR(20) PRIMARY KEY NOT NULL); INSERT INTO person VALUES ('private')")
+        .await;
+    cluster.configure(&site, 10, 600_000, "[rules.people]\ntable = 'person'\nwhere = '1 = 1'");
+
+    site.run().await;
+
+    assert_eq!(cluster.int("SELECT count(*) FROM rowvault_ledger_run").await, 100);
+    assert_eq!(cluster.int("SELECT count(*) FROM rowvault_ledger_chunk").await, 2000);
+    assert_eq!(cluster.int("SELECT count(*) FROM rowvault_ledger_chunk WHERE state = 'error'").await, 1);
+    let public = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'
+        AND has_table_privilege('public', (schemaname || '.' || tablename)::regclass, 'SELECT')";
+    assert_eq!(cluster.ledger.rows(public).await, ["claim"]);
+    assert_contains(cluster.contents().await, "private");
+    site.rowvault(&["erase", "people", "--key", "private", "--yes"]).await.exits(0);
+    assert!(!cluster.contents().await.contains("private"));
+    cluster.remove(&site).await;
+}
