@@ -21,6 +21,7 @@ suite!(
     a_purge_must_list_its_cascades,
     a_cleared_self_reference_comes_back,
 );
+suite!([postgres] x [table]: a_key_whose_operator_is_out_of_sight_is_refused);
 
 async fn unlisted_cascades_are_archived_at_every_depth(site: Site) {
     let child = match site.database {
@@ -243,6 +244,22 @@ async fn a_link_to_a_unique_column_is_followed(site: Site) {
 
     assert_eq!(site.archived_ids("child").await, [1, 2]);
     site.assert_restores("old", &before).await;
+}
+
+async fn a_key_whose_operator_is_out_of_sight_is_refused(site: Site) {
+    site.execute(
+        "CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions;
+         CREATE TABLE parent (id INTEGER PRIMARY KEY, code extensions.citext UNIQUE, due INTEGER);
+         CREATE TABLE child (id INTEGER PRIMARY KEY, code extensions.citext REFERENCES parent (code) ON DELETE CASCADE);
+         INSERT INTO parent VALUES (1, 'ann', 1); INSERT INTO child VALUES (1, 'ANN')",
+    )
+    .await;
+    site.configure(&due("parent", 2));
+
+    let report = site.archiver().await.run(&[], &Default::default()).await.unwrap();
+
+    assert!(report.rules[0].error.as_ref().unwrap().contains("schema extensions"));
+    assert_eq!(site.live_ids("child").await, [1]);
 }
 
 async fn children_with_no_key_move_with_their_twins(site: Site) {

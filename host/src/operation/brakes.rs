@@ -47,6 +47,17 @@ impl Brakes {
         if replicas.last_good.is_some_and(|checked| checked.elapsed() < LAG_CHECK_INTERVAL) {
             return None;
         }
+        // A replica that has only just been started can report no lag for a moment.
+        if replicas.last_good.take().is_none() && !limits.replicas.is_empty() && self.check(&mut replicas).await.is_none() {
+            tokio::time::sleep(LAG_CHECK_INTERVAL).await;
+        }
+        let trouble = self.check(&mut replicas).await;
+        replicas.last_good = trouble.is_none().then(Instant::now);
+        trouble
+    }
+
+    async fn check(&self, replicas: &mut Replicas) -> Option<String> {
+        let limits = &self.context.config.limits;
         for (url, connection) in limits.replicas.iter().zip(&mut replicas.connections) {
             let trouble = match self.lag(url, connection).await {
                 Ok(lag) if lag <= limits.max_replica_lag() => continue,
@@ -55,7 +66,6 @@ impl Brakes {
             };
             return Some(format!("the replica {} {trouble}", replace_passwords(url, "***")));
         }
-        replicas.last_good = Some(Instant::now());
         None
     }
 

@@ -40,6 +40,7 @@ struct Found {
     sort: char,
     hides_rows: bool,
     has_foreign_rows: bool,
+    unseen_operator_schema: Option<String>,
     below: Vec<Name>,
     above: Vec<Name>,
     columns: Vec<FoundColumn>,
@@ -192,6 +193,13 @@ fn obstacles(name: &TableName, found: &Found) -> Vec<String> {
         obstacles.push(format!(
             "{name} is a foreign table or has one as a partition, and no transaction spans both servers; \
              archive those rows where they are stored."
+        ));
+    }
+    // Another `=` would be used in its place, and a child that it missed would be cascaded away.
+    if let Some(schema) = &found.unseen_operator_schema {
+        obstacles.push(format!(
+            "a foreign key to {name} compares with an operator of the schema {schema}; \
+             add that schema to the end of this account's search_path."
         ));
     }
     obstacles

@@ -48,6 +48,9 @@ SELECT json_build_object(
     'sort', relkind,
     'hides_rows', row_security_active(target.oid),
     'has_foreign_rows', EXISTS (SELECT FROM pg_foreign_table WHERE ftrelid IN (SELECT oid FROM reached)),
+    'unseen_operator_schema', (
+        SELECT oprnamespace::regnamespace::text FROM keys JOIN pg_operator o ON o.oid = ANY (conpfeqop)
+        WHERE incoming AND NOT pg_operator_is_visible(o.oid) LIMIT 1),
     'below', ARRAY(SELECT name FROM below JOIN names USING (oid) ORDER BY oid),
     'above', ARRAY(SELECT name FROM above JOIN names USING (oid) ORDER BY oid),
     'columns', ARRAY(
