@@ -13,11 +13,14 @@ from urllib.parse import urlsplit
 from workload import Shape, Table
 
 COPY = "rowvault_bench"
-TEMPLATE = "rowvault_bench_template"
 
 
 def output(command: list[str]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def template_of(shape: Shape) -> str:
+    return f"{COPY}_{abs(hash(shape))}"
 
 
 class Database(ABC):
@@ -26,29 +29,31 @@ class Database(ABC):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.shape: Shape | None = None
+        self.loaded: set[Shape] = set()
 
     def reset(self, shape: Shape) -> None:
         """Replaces the copy with an untouched one, and leaves nothing for the disk to catch up on."""
-        if shape != self.shape:
+        if shape not in self.loaded:
             self._load(shape)
-            self.shape = shape
+            self.loaded.add(shape)
         self._copy(shape)
         os.sync()
 
     def create(self, table: Table) -> str:
         columns = [f"{name} {self.types.get(kind, kind)}" for name, kind in table.columns]
-        return f"CREATE TABLE {table.name} ({columns[0]} NOT NULL PRIMARY KEY, {', '.join(columns[1:])}{self._key(table)});"
+        columns[0] += " NOT NULL PRIMARY KEY"
+        if table.parent:
+            columns.append(f"FOREIGN KEY ({table.columns[1][0]}) REFERENCES {table.parent} (id)")
+        return f"CREATE TABLE {table.name} ({', '.join(columns)});"
 
     def index(self, table: Table) -> str:
         kinds = [("UNIQUE INDEX", table.unique), ("INDEX", table.indexes)]
-        return "".join(f"CREATE {kind} {table.name}_{on} ON {table.name} ({on});" for kind, all_on in kinds for on in all_on)
-
-    def _key(self, table: Table) -> str:
-        return f", FOREIGN KEY ({table.columns[1][0]}) REFERENCES {table.parent} (id)" if table.parent else ""
+        return "".join(
+            f"CREATE {kind} {table.name}_{on} ON {table.name} ({on});" for kind, all_on in kinds for on in all_on
+        )
 
     def _csv(self, shape: Shape, table: Table) -> Path:
-        path = self.folder / f"{table.name}-{hash(shape)}.csv"
+        path = self.folder / f"{template_of(shape)}_{table.name}.csv"
         if not path.exists():
             with path.open("w", newline="") as file:
                 rows = ([r"\N" if value is None else value for value in row] for row in shape.rows(table.name))
@@ -93,14 +98,14 @@ class Postgres(Database):
         output(self.client(f"DROP DATABASE IF EXISTS {database}", create, database="postgres"))
 
     def _load(self, shape: Shape) -> None:
-        self._replace(TEMPLATE, "template1")
+        self._replace(template_of(shape), "template1")
         for table in shape.tables():
             load = rf"\copy {table.name} FROM '{self._csv(shape, table)}' (FORMAT csv, NULL '\N')"
-            output(self.client(self.create(table), load, self.index(table), database=TEMPLATE))
-        output(self.client("CREATE EXTENSION pg_prewarm", "VACUUM (FREEZE, ANALYZE)", database=TEMPLATE))
+            output(self.client(self.create(table), load, self.index(table), database=template_of(shape)))
+        output(self.client("CREATE EXTENSION pg_prewarm", "VACUUM (FREEZE, ANALYZE)", database=template_of(shape)))
 
     def _copy(self, shape: Shape) -> None:
-        self._replace(COPY, TEMPLATE)
+        self._replace(COPY, template_of(shape))
         self.sql("SELECT pg_prewarm(oid) FROM pg_class WHERE relnamespace = 'public'::regnamespace")
 
 
@@ -130,7 +135,9 @@ class MariaDb(Database):
     def _copy(self, shape: Shape) -> None:
         output(self.client(f"DROP DATABASE IF EXISTS {COPY}; CREATE DATABASE {COPY} CHARACTER SET utf8mb4"))
         for table in shape.tables():
-            load = f"LOAD DATA LOCAL INFILE '{self._csv(shape, table)}' INTO TABLE {table.name} FIELDS TERMINATED BY ',';"
+            load = (
+                f"LOAD DATA LOCAL INFILE '{self._csv(shape, table)}' INTO TABLE {table.name} FIELDS TERMINATED BY ',';"
+            )
             settle = f"ANALYZE TABLE {table.name}; FLUSH TABLES {table.name} FOR EXPORT; UNLOCK TABLES"
             self.sql(self.create(table) + load + self.index(table) + settle)
 
@@ -152,8 +159,7 @@ class Sqlite(Database):
             return "\n".join("|".join(map(str, row)) for row in connection.execute(statements))
 
     def _load(self, shape: Shape) -> None:
-        template = self.folder / f"{TEMPLATE}.db"
-        template.unlink(missing_ok=True)
+        template = self.folder / f"{template_of(shape)}.db"
         with closing(sqlite3.connect(template)) as connection:
             for table in shape.tables():
                 connection.execute(self.create(table))
@@ -165,4 +171,4 @@ class Sqlite(Database):
     def _copy(self, shape: Shape) -> None:
         for leftover in self.folder.glob(f"{COPY}.db*"):
             leftover.unlink()
-        shutil.copyfile(self.folder / f"{TEMPLATE}.db", self.path)
+        shutil.copyfile(self.folder / f"{template_of(shape)}.db", self.path)

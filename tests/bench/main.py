@@ -14,7 +14,7 @@ from comparisons import Comparison, comparisons
 
 def row(comparison: Comparison, pairs: int) -> str:
     results = [comparison.pair() for _ in range(pairs)]
-    ours, theirs = (statistics.median(figures) for figures in zip(*((pair.ours, pair.theirs) for pair in results)))
+    ours, theirs = statistics.median(pair.ours for pair in results), statistics.median(pair.theirs for pair in results)
     rate = comparison.unit.endswith("/s")
     ratios = sorted(pair.ours / pair.theirs if rate else pair.theirs / pair.ours for pair in results)
     figures = [f"{figure:,.{0 if figure >= 100 else 1}f} {comparison.unit}" for figure in (ours, theirs)]

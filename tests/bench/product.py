@@ -24,11 +24,17 @@ class Rowvault:
     def folder(self) -> Path:
         return self.database.folder / "site"
 
+    @property
+    def files(self) -> str:
+        """Its Parquet archive, as DuckDB names it."""
+        return f"'{self.folder}/archive/ticket/**/*.parquet'"
+
     def reset(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir()
         related = ", ".join(
-            f'{{ table = "{table.name}", column = "{table.columns[1][0]}", parent = "{table.parent}", action = "archive" }}'
+            f'{{ table = "{table.name}", column = "{table.columns[1][0]}", '
+            f'parent = "{table.parent}", action = "archive" }}'
             for table in self.shape.tables()[1:]
         )
         (self.folder / "rowvault.toml").write_text(f"""

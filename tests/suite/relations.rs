@@ -256,7 +256,7 @@ async fn a_key_whose_operator_is_out_of_sight_is_refused(site: Site) {
     .await;
     site.configure(&due("parent", 2));
 
-    let report = site.archiver().await.run(&[], &Default::default()).await.unwrap();
+    let report = site.try_run().await.unwrap();
 
     assert!(report.rules[0].error.as_ref().unwrap().contains("schema extensions"));
     assert_eq!(site.live_ids("child").await, [1]);
