@@ -71,12 +71,7 @@ pub async fn run(errand: &Arc<Errand>, request: &Erasure, options: Option<&RunOp
     let mut subject_of = async |typed: &str, lots: &[Lot]| -> Result<(TableName, Condition)> {
         let subject = Subject::find(errand, typed, None, lots).await?;
         // Archived rows do not remember their partition, so those of all the others would match too.
-        let whole = |live: &&Arc<Table>| {
-            live.partitioned
-                && live.name != *subject.name()
-                && subject.table.is_known_as(&live.name)
-                && !subject.table.partitioned
-        };
+        let whole = |live: &&Arc<Table>| live.partitions.contains(subject.name());
         if let Some(whole) = lots.iter().flat_map(|lot| lot.live.iter().flatten()).find(whole) {
             let message = format!("{} is a partition: erase from {} instead", subject.name(), whole.name);
             return Err(ErrorKind::Config.error(message));
