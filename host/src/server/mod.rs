@@ -77,8 +77,9 @@ pub async fn serve(mut source: Source, options: Options, stop: CancellationToken
     let Options { listen, hosts, tokens } = options;
     let listener = TcpListener::bind(listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {listen} (--listen takes another address)"))?;
+    let Some(archiver) = stop.run_until_cancelled(source.open()).await else { return Ok(()) };
     let service = Arc::new(Service {
-        archiver: Mutex::new(source.open().await?),
+        archiver: Mutex::new(archiver?),
         reload_error: Mutex::default(),
         timetable: Timetable::default(),
         runs: Runs::default(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use rowvault::config::PluginSource;
 use rowvault::{Archiver, Config, ErrorKind};
 
@@ -50,7 +50,7 @@ impl Source {
             if let Err(error) = archiver.backlog(&rule.name).await
                 && matches!(error.kind(), ErrorKind::Config | ErrorKind::Unreachable)
             {
-                return Err(error).with_context(|| format!("cannot check rule {}", rule.name));
+                return Err(error.into());
             }
         }
         Ok(archiver)

@@ -77,7 +77,7 @@ pub fn router(service: Arc<Service>, guard: Guard) -> Router {
     for Route { path, role, handler, .. } in routes() {
         router = router.route(path, handler.route_layer(admit(role)));
     }
-    // Without a token, a route that exists cannot be told from one that does not.
+    // Closed by default: what is not a route needs a token too.
     let no_route = async || Problem::not_found("there is no such route: /api/v1/openapi.json lists them");
     let no_method = async || Problem::new(StatusCode::METHOD_NOT_ALLOWED, "config", "this route takes another method");
     router

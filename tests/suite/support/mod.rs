@@ -23,8 +23,10 @@
 #![allow(dead_code, unused_imports, reason = "not every helper has a user yet")]
 
 mod archive;
+mod browser;
 mod connection;
 mod fixture;
+mod http;
 mod outcome;
 mod own_postgres;
 mod process;
@@ -32,6 +34,7 @@ mod proxy;
 mod requests;
 mod running;
 mod servers;
+mod service;
 mod site;
 mod stage;
 mod types;
@@ -41,8 +44,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::{
-    archive::*, connection::*, fixture::*, outcome::*, own_postgres::*, process::*, proxy::*, requests::*, running::*,
-    servers::*, site::*, stage::*,
+    archive::*, browser::*, connection::*, fixture::*, http::*, outcome::*, own_postgres::*, process::*, proxy::*,
+    requests::*, running::*, servers::*, service::*, site::*, stage::*,
 };
 
 /// No test waits longer than this for anything, however busy the machine.

@@ -46,12 +46,16 @@ impl Process {
         Self { child, stdout, stderr }
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    pub fn has_ended(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
+    pub fn stdout(&self) -> String {
+        read(&self.stdout)
     }
 
     /// What it has written so far.

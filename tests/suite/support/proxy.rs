@@ -1,5 +1,6 @@
 //! A loopback relay in front of a site's server, which breaks connections on request.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -27,6 +28,7 @@ pub struct Proxy {
 struct Shared {
     losses: Mutex<Vec<Loss>>,
     cuts: watch::Sender<()>,
+    down: AtomicBool,
 }
 
 impl Proxy {
@@ -60,6 +62,12 @@ impl Proxy {
     pub fn cut(&self) {
         self.shared.cuts.send_replace(());
     }
+
+    /// While it is down, new connections are closed too.
+    pub fn set_down(&self, down: bool) {
+        self.shared.down.store(down, SeqCst);
+        self.cut();
+    }
 }
 
 impl Shared {
@@ -67,6 +75,9 @@ impl Shared {
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let mut cuts = self.cuts.subscribe();
+        if self.down.load(SeqCst) {
+            return Ok(());
+        }
         let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
         // Only a transaction that has deleted something is worth losing.
         let mut deleted = false;

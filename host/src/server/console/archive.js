@@ -88,7 +88,7 @@ export function recordPage(rule, record) {
           "h1",
           value(name),
           [`Record ${record} in the archive of `, link(rule, "archive", rule)],
-          key && adminButton("Place a hold", () => askHold(name, { table: page.table, keys: [key] })),
+          Boolean(key) && adminButton("Place a hold", () => askHold(name, { table: page.table, keys: [key] })),
           adminButton("Restore", () => askRestore(rule, { record: Number(record) }, name), "primary"),
         ),
         root && card(h("dl.fields", fields)),
@@ -100,8 +100,9 @@ export function recordPage(rule, record) {
   return place;
 }
 
-// A key of several columns is one line of CSV.
+// A key of several columns is one line of CSV. One with a NULL names no row.
 function keyOf(columns, row) {
+  if (columns.some((column) => row.values[column] === null)) return null;
   const parts = columns.map((column) => String(row.values[column]));
   const quoted = (part) => (/[",\r\n]/.test(part) ? `"${part.replaceAll('"', '""')}"` : part);
   return parts.length === 1 ? parts[0] : parts.map(quoted).join(",");

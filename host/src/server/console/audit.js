@@ -8,11 +8,11 @@ const COLUMNS = [
   ["Time", (entry) => moment(entry.time)],
   ["Who", (entry) => value(entry.actor)],
   ["Action", (entry) => entry.action],
-  ["Rule or hold", (entry) => value(entry.subject ?? "")],
+  ["Rule or hold", (entry) => value(entry.subject ?? "", true)],
   ["Records", (entry) => entry.records],
   ["Rows", (entry) => byTable(entry.rows)],
   ["Reason", (entry) => value(entry.reason ?? "")],
-  ["Run", (entry) => h("code", entry.run)],
+  ["Run", (entry) => h("code.name", entry.run)],
 ];
 
 export function auditPage() {

@@ -47,7 +47,7 @@ async function enter() {
   }
   find("#sign-in").remove();
   find("#console").hidden = false;
-  fill(find("#who"), `${session.token.name} · ${session.token.role}`);
+  fill(find("#who"), `Signed in as ${session.token.name}`, session.token.role !== "admin" && " (read-only)");
   addEventListener("hashchange", route);
   route();
 }

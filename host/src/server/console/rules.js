@@ -30,10 +30,15 @@ export function rulesPage() {
 function throughput() {
   const span = select("span", [["1", "Last hour"], ["24", "Last day"]], { ariaLabel: "Period" });
   const load = async () => {
-    const [{ minutes }, minute] = [await get("throughput"), Math.floor(Date.now() / 60_000)];
-    return { minutes, minute, perBar: Number(span.value) };
+    const [{ minutes, since }, perBar] = [await get("throughput"), Number(span.value)];
+    const now = Math.floor(Date.now() / 60_000) * 60_000;
+    const isCut = Date.parse(since) > now - (perBar * 60 - 5) * 60_000;
+    return { minutes, now, perBar, cut: isCut && since };
   };
-  const plot = live(5, load, ({ minutes, minute, perBar }) => chart(minutes, perBar, minute * 60_000));
+  const plot = live(5, load, ({ minutes, now, perBar, cut }) => [
+    chart(minutes, perBar, now),
+    cut && h("p.muted", "The audit log is too long to chart before ", moment(cut), "."),
+  ]);
   span.onchange = plot.refresh;
   return card(heading("h2", "Throughput", "Records, by all rules", span), plot);
 }

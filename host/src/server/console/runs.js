@@ -20,7 +20,7 @@ function state(report) {
 }
 
 function took({ started, ended }) {
-  return started && ended && `${((Date.parse(ended) - Date.parse(started)) / 1000).toFixed(1)} s`;
+  return started && ended && `${((Date.parse(ended) - Date.parse(started)) / 1000).toFixed(1)}\u00a0s`;
 }
 
 // What became of a rule's candidates, and why.
@@ -35,7 +35,7 @@ export function fates(tally, moved, extra = {}) {
     tally.failed.map(why("bad", "failed")),
     tally.kept.map(why("warn", "kept")),
     tally.warnings?.map((warning) => notice("warn", warning)),
-    tally.already_running && notice("warn", "The rule was running already, so this run left it alone."),
+    tally.already_running && notice("warn", "Another run had this rule already."),
   ];
 }
 
@@ -53,7 +53,7 @@ export function receipt({ preview, complete, erased, held, retained, still_live,
 
 export function runsPage() {
   const columns = [
-    ["Run", (run) => link(h("code", run.run), "runs", run.run)],
+    ["Run", (run) => link(h("code.name", run.run), "runs", run.run)],
     ["Operation", (run) => run.operation],
     ["Rules", (run) => run.rules.map(({ rule }) => rule).join(", ")],
     ["Started", (run) => moment(run.started)],
@@ -120,7 +120,7 @@ function summary({ run, done, report, receipt: erasure, error }) {
 function chunkTable(chunks) {
   const columns = [
     ["Chunk", (chunk) => chunk.id],
-    ["Rule", (chunk) => chunk.rule],
+    ["Rule", (chunk) => [h("span.name", chunk.rule), chunk.node && h("div.muted", chunk.node)]],
     ["State", (chunk) => badge(chunk.state, CHUNK_TONES[chunk.state])],
     ["Attempt", (chunk) => chunk.attempt],
     ["Records", (chunk) => chunk.records],
@@ -128,8 +128,7 @@ function chunkTable(chunks) {
     ["Kept", (chunk) => chunk.kept],
     ["Failed", (chunk) => chunk.failed],
     ["Took", took],
-    ["Keys", (chunk) => value(chunk.keys, true)],
-    ["Error", (chunk) => chunk.error],
+    ["Keys", (chunk) => [h("div.keys", value(chunk.keys, true)), chunk.error && notice("bad", chunk.error)]],
   ];
   return table(columns, chunks, "No chunks.");
 }
