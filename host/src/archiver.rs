@@ -10,6 +10,7 @@ use crate::database::Mode;
 use crate::engine::RunOptions;
 use crate::ledger::{Chunk, Ledger};
 use crate::model::{Error, Report};
+use crate::operation::archive::trial::{Trial, TrialFilter};
 use crate::operation::destroy::{self, Destruction};
 use crate::operation::erase::{self, Erasure, Receipt};
 use crate::operation::hold::{self, Coverage};
@@ -19,6 +20,7 @@ use crate::operation::search::Search;
 use crate::operation::status::{self, Status};
 use crate::operation::verify::{self, Verification};
 use crate::operation::{Context, Errand, Selection, archive, control, init};
+use crate::plugin::Purpose;
 
 /// One database with its rules. Clones share connections, compiled plugins and the ledger.
 ///
@@ -58,7 +60,12 @@ impl Archiver {
 
     /// What [`run`](Self::run) would do for these rules, or for all. Changes nothing.
     pub async fn plan(&self, rules: &[String]) -> Result<Vec<Plan>, Error> {
-        Ok(plan::plan(&self.errand(None), rules).await?)
+        Ok(plan::plan(&self.dry_run(Purpose::Preview), rules).await?)
+    }
+
+    /// Asks a rule's plugins about its first `limit` candidates, each plugin on its own. Changes nothing.
+    pub async fn test_plugins(&self, rule: &str, which: &TrialFilter, limit: usize) -> Result<Vec<Trial>, Error> {
+        Ok(archive::trial::on_candidates(&self.dry_run(Purpose::Trial), rule, which, limit).await?)
     }
 
     /// Archives by these rules, or by all active ones.
@@ -96,7 +103,7 @@ impl Archiver {
 
     /// What [`destroy`](Self::destroy) would report. Changes nothing.
     pub async fn preview_destroy(&self, which: &Destruction) -> Result<Report, Error> {
-        Ok(destroy::run(&self.errand(None), which, None).await?)
+        Ok(destroy::run(&self.dry_run(Purpose::Preview), which, None).await?)
     }
 
     /// Destroys, for good, archived records that are not due yet.
@@ -106,7 +113,7 @@ impl Archiver {
 
     /// What [`erase`](Self::erase) would report. Changes nothing.
     pub async fn preview_erase(&self, which: &Erasure) -> Result<Receipt, Error> {
-        Ok(erase::run(&self.errand(None), which, None).await?)
+        Ok(erase::run(&self.dry_run(Purpose::Preview), which, None).await?)
     }
 
     /// Places a legal hold, which is in force for every process once this returns.
@@ -176,7 +183,11 @@ impl Archiver {
     }
 
     fn errand(&self, reason: Option<&str>) -> Arc<Errand> {
-        Errand::new(&self.context, &self.actor, reason)
+        Errand::new(&self.context, &self.actor, reason, Purpose::Run)
+    }
+
+    fn dry_run(&self, purpose: Purpose) -> Arc<Errand> {
+        Errand::new(&self.context, &self.actor, None, purpose)
     }
 }
 

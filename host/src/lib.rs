@@ -33,6 +33,7 @@ pub use model::{
     Value,
 };
 pub use operation::Selection;
+pub use operation::archive::trial::{ChangedValue, Trial, TrialFilter, TrialRecord, TrialVerdict};
 pub use operation::destroy::Destruction;
 pub use operation::erase::{Erasure, Receipt};
 pub use operation::hold::Coverage;
@@ -41,4 +42,6 @@ pub use operation::restore::Restoration;
 pub use operation::search::{FoundRow, FoundTable, Search};
 pub use operation::status::{RuleStatus, Status};
 pub use operation::verify::{Difference, DifferenceCode, Verification};
+pub use operation::workbench::Workbench;
+pub use plugin::{LogLevel, LogLine, PluginInfo, Stage, Usage};
 pub use tokio_util::sync::CancellationToken;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::{Error, Result};
+use crate::Result;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -12,6 +12,8 @@ pub struct Context {
     pub stage: Stage,
     /// The start of the run. A plugin has no other clock.
     pub now: Timestamp,
+    /// A preview or a test: nothing will be done with the answers, so have no side effects.
+    pub dry_run: bool,
     pub table: Table,
     /// The tables whose rows belong to a record.
     pub related: Vec<Table>,
@@ -46,6 +48,10 @@ pub struct Column {
     pub zoned: bool,
     /// The `n` of `varchar(n)` or `char(n)`.
     pub max_length: Option<u32>,
+    /// It is part of a unique index.
+    pub unique: bool,
+    /// It takes only some values of its kind: an enum, a checked domain or a foreign key.
+    pub restricted: bool,
 }
 
 /// What a column's values mean, across databases.
@@ -67,24 +73,20 @@ pub enum Kind {
 impl Context {
     /// A context for a test, in which it is noon UTC on 15 June 2020.
     pub fn new(stage: Stage, table: Table) -> Self {
-        Self { rule: "test".into(), stage, now: Timestamp::constant(1_592_222_400, 0), table, related: Vec::new() }
+        Self {
+            rule: "test".into(),
+            stage,
+            now: Timestamp::constant(1_592_222_400, 0),
+            dry_run: false,
+            table,
+            related: Vec::new(),
+        }
     }
 
     /// The related table that a user means by `name`, or an error with the nearest name.
     pub fn related(&self, name: &str) -> Result<&Table> {
         let missing = |hint| format!("rule {} has no related table {name:?}{hint}", self.rule).into();
         find(name, &self.related, |table| &table.name).map_err(missing)
-    }
-}
-
-impl Stage {
-    pub(crate) fn missing(self) -> Error {
-        let (hook, key) = match self {
-            Self::Select => ("select", "select"),
-            Self::Archive => ("archive", "on_archive"),
-            Self::Destroy => ("destroy", "on_destroy"),
-        };
-        format!("it has no {hook} hook; take it out of `{key}`").into()
     }
 }
 
@@ -104,7 +106,17 @@ impl Column {
     /// A nullable column for a test.
     pub fn new(name: &str, kind: Kind) -> Self {
         let sql_type = format!("{kind:?}").to_lowercase();
-        Self { name: name.to_owned(), kind, sql_type, nullable: true, loose: false, zoned: false, max_length: None }
+        Self {
+            name: name.to_owned(),
+            kind,
+            sql_type,
+            nullable: true,
+            loose: false,
+            zoned: false,
+            max_length: None,
+            unique: false,
+            restricted: false,
+        }
     }
 
     /// The same column as SQLite would have it.

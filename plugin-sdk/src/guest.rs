@@ -7,16 +7,20 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use wit::exports::rowvault::plugin::hooks as wire;
-use wit::rowvault::plugin::host;
+pub(crate) use wit::rowvault::plugin::lacks;
+use wit::rowvault::plugin::{host, http};
 
 use crate::columnar::{Batch, Part, Vector};
+use crate::http::{Request, Response};
 use crate::plan::Access;
 use crate::record::{Change, Owned};
 use crate::run::{Answer, Objection, Planned};
-use crate::{Column, Comparison, Condition, Context, Kind, Level, Literal, Plugin, Position, Stage, Table, Test};
+use crate::{
+    Column, Comparison, Condition, Context, Kind, Level, Literal, Plugin, Position, Stage, Table, Test, settings,
+};
 
 pub mod wit {
-    wit_bindgen::generate!({ pub_export_macro: true, export_macro_name: "export_world" });
+    wit_bindgen::generate!({ world: "rust-plugin", pub_export_macro: true, export_macro_name: "export_world" });
 }
 
 thread_local! {
@@ -24,13 +28,29 @@ thread_local! {
     static PLANNED: OnceCell<Box<dyn Any>> = const { OnceCell::new() };
 }
 
+/// What only the plugin's own crate knows.
+pub trait Package {
+    type Plugin: Plugin + 'static;
+    const VERSION: &str;
+}
+
 pub struct Exported<P>(PhantomData<P>);
 
-impl<P: Plugin + 'static> wire::Guest for Exported<P> {
+impl<P: Package> wire::Guest for Exported<P> {
+    fn describe() -> wire::About {
+        wire::About {
+            version: P::VERSION.to_owned(),
+            // The host takes away those that it finds among the imports from `lacks`.
+            hooks: vec![wire::Stage::Select, wire::Stage::Archive, wire::Stage::Destroy],
+            settings: settings::names::<P::Plugin>().iter().map(|&name| name.to_owned()).collect(),
+        }
+    }
+
     fn plan(context: wire::Context) -> Result<wire::Needs, String> {
         std::panic::set_hook(Box::new(|panic| host::abort(&panic.to_string())));
         let settings = context.settings.clone();
-        let planned = Planned::<P>::new(&read_context(context)?, &settings).map_err(|error| error.to_string())?;
+        let planned =
+            Planned::<P::Plugin>::new(&read_context(context)?, &settings).map_err(|error| error.to_string())?;
 
         let plan = planned.plan.clone();
         let mut condition = Vec::new();
@@ -41,15 +61,15 @@ impl<P: Plugin + 'static> wire::Guest for Exported<P> {
     }
 
     fn select(batch: wire::Batch) -> Result<wire::Answer, String> {
-        judge::<P>(Stage::Select, batch)
+        judge::<P::Plugin>(Stage::Select, batch)
     }
 
     fn archive(batch: wire::Batch) -> Result<wire::Answer, String> {
-        judge::<P>(Stage::Archive, batch)
+        judge::<P::Plugin>(Stage::Archive, batch)
     }
 
     fn destroy(batch: wire::Batch) -> Result<wire::Answer, String> {
-        judge::<P>(Stage::Destroy, batch)
+        judge::<P::Plugin>(Stage::Destroy, batch)
     }
 }
 
@@ -64,6 +84,11 @@ pub(crate) fn log(level: Level, message: &str) {
 
 pub(crate) fn elapsed() -> Duration {
     Duration::from_millis(host::elapsed())
+}
+
+pub(crate) fn send(Request { method, url, headers, body }: Request) -> crate::Result<Response> {
+    let http::Response { status, headers, body } = http::send(&http::Request { method, url, headers, body })?;
+    Ok(Response { status, headers, body })
 }
 
 fn judge<P: Plugin + 'static>(stage: Stage, batch: wire::Batch) -> Result<wire::Answer, String> {
@@ -82,7 +107,7 @@ fn judge<P: Plugin + 'static>(stage: Stage, batch: wire::Batch) -> Result<wire::
 }
 
 fn read_context(context: wire::Context) -> Result<Context, String> {
-    let column = |wire::Column { name, kind, sql_type, nullable, loose, zoned, max_length }| {
+    let column = |wire::Column { name, kind, sql_type, nullable, loose, zoned, max_length, unique, restricted }| {
         let kind = match kind {
             wire::Kind::Boolean => Kind::Bool,
             wire::Kind::Int => Kind::Int,
@@ -95,7 +120,7 @@ fn read_context(context: wire::Context) -> Result<Context, String> {
             wire::Kind::Json => Kind::Json,
             wire::Kind::Other => Kind::Other,
         };
-        Column { name, kind, sql_type, nullable, loose, zoned, max_length }
+        Column { name, kind, sql_type, nullable, loose, zoned, max_length, unique, restricted }
     };
     let table = |table: wire::Table| Table::new(&table.name, table.columns.into_iter().map(column));
     Ok(Context {
@@ -106,6 +131,7 @@ fn read_context(context: wire::Context) -> Result<Context, String> {
             wire::Stage::Destroy => Stage::Destroy,
         },
         now: Timestamp::from_microsecond(context.now).map_err(|_| "the time is out of range")?,
+        dry_run: context.dry_run,
         table: table(context.table),
         related: context.related.into_iter().map(table).collect(),
     })

@@ -30,6 +30,7 @@
 //!
 //! - To read fewer columns, read related rows or let the database do the filtering, see [`Plan`].
 //! - To change values as they are archived, see [`Changes`].
+//! - To ask a service, see [`http`].
 //! - For the types that a value can be read as, see [`FromValue`].
 
 #[doc(hidden)]
@@ -39,10 +40,13 @@ mod context;
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 pub mod guest;
+pub mod http;
 mod plan;
 mod record;
 mod run;
 mod settings;
+#[doc(hidden)]
+pub mod source;
 pub mod testing;
 mod time;
 mod value;
@@ -66,13 +70,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A plugin, made from the keys of its entry in a rule. A key that it has no field for is refused.
 ///
 /// An error or a panic in a hook leaves the record where it is, with the message in the report. A
-/// hook may see a record more than once.
+/// hook may see a record more than once. Write only the hooks that you need: listing the plugin
+/// under any other is an error in the configuration.
 #[allow(unused_variables)]
 pub trait Plugin: serde::de::DeserializeOwned {
-    /// The hooks that it has. Listing them makes an entry in the wrong place an error in the
-    /// configuration, where otherwise each record would fail.
-    const STAGES: &[Stage] = &[Stage::Select, Stage::Archive, Stage::Destroy];
-
     /// Checks the settings and says what the hook needs, before any record is seen. What it works
     /// out can be kept in fields marked `#[serde(skip)]`.
     fn plan(&mut self, context: &Context) -> Result<Plan> {
@@ -81,17 +82,23 @@ pub trait Plugin: serde::de::DeserializeOwned {
 
     /// Whether a candidate is to be archived.
     fn select(&self, record: &Record) -> Result<Verdict> {
-        Err(Stage::Select.missing())
+        #[cfg(target_family = "wasm")]
+        guest::lacks::select();
+        Err("it has no select hook".into())
     }
 
     /// Whether a record that is about to move may, and with which values changed.
     fn archive(&self, record: &Record, changes: &mut Changes) -> Result<Verdict> {
-        Err(Stage::Archive.missing())
+        #[cfg(target_family = "wasm")]
+        guest::lacks::archive();
+        Err("it has no archive hook".into())
     }
 
     /// Whether a record that is about to be destroyed may be.
     fn destroy(&self, record: &Record) -> Result<Verdict> {
-        Err(Stage::Destroy.missing())
+        #[cfg(target_family = "wasm")]
+        guest::lacks::destroy();
+        Err("it has no destroy hook".into())
     }
 }
 
@@ -151,8 +158,13 @@ macro_rules! export {
     ($plugin:ty) => {
         #[cfg(target_family = "wasm")]
         const _: () = {
-            type Exported = $crate::guest::Exported<$plugin>;
-    $crate::guest::wit::export_world!(Exported with_types_in $crate::guest::wit);
+            struct RowvaultPackage;
+            impl $crate::guest::Package for RowvaultPackage {
+                type Plugin = $plugin;
+                const VERSION: &str = env!("CARGO_PKG_VERSION");
+            }
+            type RowvaultExport = $crate::guest::Exported<RowvaultPackage>;
+    $crate::guest::wit::export_world!(RowvaultExport with_types_in $crate::guest::wit);
         };
         // A native build has no exports, and would otherwise call the plugin dead code.
         const _: () = {

@@ -13,6 +13,7 @@ use crate::{Error, FromValue, Result, Value};
 pub struct Record<'a> {
     batch: &'a Batch,
     own: Row<'a>,
+    dry_run: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -24,13 +25,18 @@ pub struct Row<'a> {
 
 impl<'a> Record<'a> {
     #[inline]
-    pub(crate) fn new(batch: &'a Batch, index: usize) -> Self {
-        Self { batch, own: Row { rows: &batch.parts[0], part: 0, index } }
+    pub(crate) fn new(batch: &'a Batch, index: usize, dry_run: bool) -> Self {
+        Self { batch, own: Row { rows: &batch.parts[0], part: 0, index }, dry_run }
     }
 
     /// The same each time that a hook sees this record, for side effects to deduplicate on.
     pub fn id(&self) -> u64 {
         self.batch.ids[self.own.index]
+    }
+
+    /// Whether this is a preview or a test. If so, answer as in a real run, but have no side effects.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
     }
 
     /// In the destroy hook, the time that the record's retention counts from, if it has one.

@@ -9,6 +9,7 @@ use crate::{Changes, Context, Plan, Plugin, Record, Result, Stage, Verdict, sett
 pub struct Planned<P> {
     plugin: P,
     pub plan: Plan,
+    dry_run: bool,
 }
 
 #[derive(PartialEq)]
@@ -27,20 +28,17 @@ pub struct Answer {
 
 impl<P: Plugin> Planned<P> {
     pub fn new(context: &Context, settings: &str) -> Result<Self> {
-        if !P::STAGES.contains(&context.stage) {
-            return Err(context.stage.missing());
-        }
         let mut plugin: P = settings::read(settings)?;
         let plan = plugin.plan(context)?;
         plan.check(context)?;
-        Ok(Self { plugin, plan })
+        Ok(Self { plugin, plan, dry_run: context.dry_run })
     }
 
     pub fn judge(&self, stage: Stage, batch: &Batch) -> Answer {
         let mut changes = Changes { access: &self.plan.access, made: Vec::new() };
         let mut objections = Vec::new();
         let verdicts = (0..batch.ids.len()).map(|index| {
-            let (record, earlier_changes) = (Record::new(batch, index), changes.made.len());
+            let (record, earlier_changes) = (Record::new(batch, index, self.dry_run), changes.made.len());
             let verdict = match stage {
                 Stage::Select => self.plugin.select(&record),
                 Stage::Archive => self.plugin.archive(&record, &mut changes),

@@ -3,7 +3,7 @@
 //! A record is an object of its columns. Its related rows are an array under their table's name.
 //! A column that is left out is NULL, and one that the plan does not read is hidden.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 pub use serde_json::json;
 
 use crate::columnar::{Batch, Part, Vector};
+use crate::http::{Request, Response};
 use crate::plan::Access;
 use crate::record::Owned;
 use crate::run::{Objection, Planned};
@@ -18,6 +19,19 @@ use crate::{Condition, Context, Plugin, Result, Stage, Value, Verdict};
 
 thread_local! {
     pub(crate) static BEGAN: Cell<Instant> = Cell::new(Instant::now());
+    static SERVICE: RefCell<Option<Box<Service>>> = const { RefCell::new(None) };
+}
+
+type Service = dyn FnMut(&Request) -> Result<Response>;
+
+/// Answers this thread's [HTTP requests](crate::http) from now on. A native test sends none.
+pub fn serve(service: impl FnMut(&Request) -> Result<Response> + 'static) {
+    SERVICE.set(Some(Box::new(service)));
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn respond(request: &Request) -> Result<Response> {
+    SERVICE.with_borrow_mut(|service| service.as_mut().ok_or("answer requests with testing::serve")?(request))
 }
 
 /// A plugin that has read its settings and planned.

@@ -3,6 +3,7 @@
 #[macro_use]
 mod support;
 
+mod authoring;
 mod brakes;
 mod cli;
 mod cluster;
@@ -21,6 +22,7 @@ mod races;
 mod relations;
 mod restore;
 mod round_trip;
+mod sandbox;
 mod schema_changes;
 mod search;
 mod service;

@@ -21,7 +21,7 @@ pub(super) const MAX_BYTES: usize = MAX_MIB << 20;
 
 const TOP_KEYS: &[&str] = &["database", "state", "properties", "limits", "plugins", "rules"];
 const LIMIT_KEYS: &[&str] = &["max_rows_per_second", "replicas", "max_replica_lag", "lock_timeout", "window"];
-const PLUGIN_KEYS: &[&str] = &["path", "sha256", "memory", "timeout", "allow_columns"];
+const PLUGIN_KEYS: &[&str] = &["path", "sha256", "memory", "timeout", "allow_columns", "allow_hosts"];
 const RELATION_KEYS: &[&str] = &["table", "column", "action", "parent", "references", "where"];
 const RULE_KEYS: &[&str] = &[
     "table",

@@ -6,6 +6,7 @@
 
 mod environment;
 mod file;
+mod hosts;
 mod limits;
 mod node;
 mod origin;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use environment::escape_variables;
+pub(crate) use hosts::AllowedHost;
 pub use limits::{Limits, Window};
 use origin::{Origin, Section};
 pub(crate) use password::replace_passwords;
@@ -116,6 +118,7 @@ pub struct PluginEntry {
     pub timeout: Option<Period>,
     /// `column` of the rule's table, or `table.column`. `None` allows all.
     pub allow_columns: Option<Vec<String>>,
+    /// `name` or `name:port` of each server that it may send HTTP requests to.
     pub allow_hosts: Vec<String>,
 }
 

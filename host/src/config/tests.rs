@@ -141,7 +141,7 @@ fn a_mistake_is_refused_with_its_line_and_its_cause() {
         ("23:30", "11pm", 16, "not a window"),
         ("\"64MiB\"", "64", 20, "counts bytes"),
         ("memory = \"64MiB\"", "sha256 = 'abc'", 20, "64 hex digits"),
-        ("memory = \"64MiB\"", "allow_hosts = ['example.com']", 20, "not supported"),
+        ("memory = \"64MiB\"", "allow_hosts = ['https://example.com']", 20, "name or name:port"),
         ("rules.orders", "rules.\"../orders\"", 22, "ASCII letters"),
         ("rules.orders", &format!("rules.{}", "o".repeat(65)), 22, "1 to 64"),
         ("active = false", "active = 'no'", 24, "true or false"),

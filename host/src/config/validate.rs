@@ -7,7 +7,7 @@ use anyhow::Result;
 use url::Url;
 
 use super::origin::Section;
-use super::{Action, Config, PluginEntry, Relation, Rule};
+use super::{Action, AllowedHost, Config, PluginEntry, Relation, Rule};
 use crate::model::Period;
 
 pub(super) const NOT_SUPPORTED: &str = "is not supported by this version of rowvault";
@@ -141,9 +141,14 @@ fn plugin(name: &str, entry: &PluginEntry) -> Checked {
     require(fits, "memory", "memory must be from \"1MiB\" to \"4GiB\"; a bare number counts bytes")?;
     wait("timeout", &entry.timeout)?;
     require(
-        entry.allow_hosts.is_empty(),
+        entry.allow_hosts.is_empty() || cfg!(feature = "http"),
         "allow_hosts",
-        format!("allow_hosts {NOT_SUPPORTED}: plugins have no network"),
+        "allow_hosts needs a build with the http feature",
+    )?;
+    require(
+        entry.allow_hosts.iter().all(|host| AllowedHost::parse(host).is_some()),
+        "allow_hosts",
+        "each of allow_hosts must be a name or name:port, such as \"api.example.com\", with no scheme, path or *",
     )
 }
 

@@ -137,7 +137,7 @@ fn test(terms: &impl Terms, table: &Table, column: &Column, test: &Test) -> Resu
         Literal::Bool(_) if !(column.loose || matches!(column.kind, Kind::Bool | Kind::Int)) => {
             Err(unsuited("true or false"))
         }
-        Literal::Number(digits) if !is_number(digits) => {
+        Literal::Number(digits) if !rowvault_sdk::is_number(digits) => {
             Err(ErrorKind::Config.error(format!("{digits:?} is not a number: write digits, such as -12.5")))
         }
         Literal::Number(_) if !(column.loose || is_numeric(column)) => Err(unsuited("a number")),
@@ -224,12 +224,6 @@ fn is_numeric(column: &Column) -> bool {
 
 fn is_temporal(column: &Column) -> bool {
     matches!(column.kind, Kind::Date | Kind::Timestamp)
-}
-
-/// Whether `text` is `-?digits[.digits]`, and so safe to write into SQL.
-pub(super) fn is_number(text: &str) -> bool {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    unsigned.splitn(2, '.').all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 fn sign(comparison: Comparison) -> &'static str {

@@ -64,6 +64,9 @@ pub struct Column {
     pub generated: bool,
     /// The type is only a hint, and any value may be of any class, as in SQLite.
     pub loose: bool,
+    /// Its type takes only some values of its kind: an enum, a set or a domain with a check.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restricted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

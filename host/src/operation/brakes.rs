@@ -48,7 +48,10 @@ impl Brakes {
             return None;
         }
         // A replica that has only just been started can report no lag for a moment.
-        if replicas.last_good.take().is_none() && !limits.replicas.is_empty() && self.check(&mut replicas).await.is_none() {
+        if replicas.last_good.take().is_none()
+            && !limits.replicas.is_empty()
+            && self.check(&mut replicas).await.is_none()
+        {
             tokio::time::sleep(LAG_CHECK_INTERVAL).await;
         }
         let trouble = self.check(&mut replicas).await;

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use super::brakes::{Brakes, NoBrakes};
 use super::schema::Schema;
 use crate::catalog::{AuditEntry, Catalog, Counts};
-use crate::config::{Config, Limits, PluginUse, Rule};
+use crate::config::{Config, Limits, Rule};
 use crate::database::{self, Database, Mode, Session, Sql, sql};
 use crate::engine::{Engine, Job, RunOptions, Work, new_run_id};
 use crate::ledger::{Ledger, Offer, PostgresLedger, SledLedger, Terms};
 use crate::model::{ErrorKind, Layout, Operation, Report, RuleReport, Table, did_you_mean};
-use crate::plugin::{self, Hook, Plugins, Stage};
+use crate::plugin::{self, Hook, Plugins, Purpose, Stage};
 use crate::store::{self, Store};
 
 /// How often to ask, a second apart, whether a commit whose answer was lost took effect.
@@ -49,7 +49,7 @@ impl Context {
 }
 
 /// Compiled plugins belong to the user and not to a database, so that previews change no state.
-fn compile_cache() -> Option<PathBuf> {
+pub(super) fn compile_cache() -> Option<PathBuf> {
     let home = || std::env::home_dir().map(|home| home.join(".cache"));
     let caches = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home)?;
     Some(caches.join("rowvault").join("compiled"))
@@ -63,24 +63,26 @@ pub struct Errand {
     pub run: String,
     pub actor: String,
     pub reason: Option<String>,
+    pub purpose: Purpose,
     pub(super) schema: Schema,
 }
 
 impl Errand {
-    pub fn new(context: &Arc<Context>, actor: &str, reason: Option<&str>) -> Arc<Self> {
+    pub fn new(context: &Arc<Context>, actor: &str, reason: Option<&str>, purpose: Purpose) -> Arc<Self> {
         Arc::new(Self {
             context: Arc::clone(context),
             now: Timestamp::now(),
             run: new_run_id(),
             actor: actor.to_owned(),
             reason: reason.map(str::to_owned),
+            purpose,
             schema: Schema::new(&context.database),
         })
     }
 
     /// The same request, as another run at a later time.
     pub(super) fn anew(&self) -> Arc<Self> {
-        Self::new(&self.context, &self.actor, self.reason.as_deref())
+        Self::new(&self.context, &self.actor, self.reason.as_deref(), self.purpose)
     }
 
     /// This node's part in another's run.
@@ -91,6 +93,7 @@ impl Errand {
             run: offer.run.clone(),
             actor: self.actor.clone(),
             reason: offer.terms.reason.clone(),
+            purpose: self.purpose,
             schema: Schema::new(&self.context.database),
         })
     }
@@ -141,14 +144,9 @@ impl Errand {
         table: &Table,
         related: &[&Table],
     ) -> Result<Vec<Hook>> {
-        let uses: &[PluginUse] = match stage {
-            Stage::Select => &rule.select,
-            Stage::Archive => &rule.on_archive,
-            Stage::Destroy => &rule.on_destroy,
-        };
-        let context = plugin::Context { rule: &rule.name, table, related, now: self.now };
+        let context = plugin::Context { rule: &rule.name, table, related, now: self.now, purpose: self.purpose };
         let mut hooks = Vec::new();
-        for usage in uses {
+        for usage in stage.uses(rule) {
             let hook = self.context.plugins.plan(usage, stage, &context).await;
             hooks.push(hook.map_err(|error| self.locate(rule, &usage.plugin, error))?);
         }

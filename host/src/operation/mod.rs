@@ -18,6 +18,7 @@ pub mod status;
 mod tree;
 mod verdict;
 pub mod verify;
+pub mod workbench;
 
 use anyhow::Result;
 

@@ -88,7 +88,13 @@ impl Subject {
             }
             Selection::Query(query) => {
                 let usage = PluginUse::new("query", serde_json::json!({ "query": query, "strict": strict }));
-                let context = plugin::Context { rule: "", table: &self.table, related: &[], now: errand.now };
+                let context = plugin::Context {
+                    rule: "",
+                    table: &self.table,
+                    related: &[],
+                    now: errand.now,
+                    purpose: errand.purpose,
+                };
                 let hook = errand.context.plugins.plan(&usage, Stage::Select, &context).await?;
                 if !hook.exact {
                     return Err(ErrorKind::Config.error("the plugin named query does not give an exact condition"));

@@ -10,13 +10,14 @@ use std::thread;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Engine};
 
 use super::host::printable;
 use super::sandbox::State;
 use super::source::Source;
-use super::wit;
+use super::{Stage, wasi, wit};
 
 const HOOKS: &str = "rowvault:plugin/hooks@";
 const VERSION: &str = "0.1.0";
@@ -32,7 +33,10 @@ pub struct Compiler {
 #[derive(Clone)]
 pub struct Compiled {
     pub sha256: String,
-    pub linked: wit::PluginPre<State>,
+    pub linked: wit::RustPluginPre<State>,
+    /// The hooks that its imports show it to lack.
+    pub lacks: Vec<Stage>,
+    pub imports_http: bool,
 }
 
 impl Compiler {
@@ -58,10 +62,20 @@ impl Compiler {
             }
             None => return Err(format!("{origin} is not a rowvault plugin, as it exports no {HOOKS}{VERSION}; {fix}")),
         }
-        let linked = link(engine, &component).map_err(|error| {
-            format!("{origin} does not fit the sandbox ({}); {fix} for wasm32-unknown-unknown", cause(error))
-        })?;
-        Ok(Compiled { sha256: source.sha256.clone(), linked })
+        let linked = link(engine, &component)
+            .map_err(|error| format!("{origin} does not fit the sandbox ({}); {fix}", cause(error)))?;
+        let imports = |interface: &str, function: &str| {
+            matches!(
+                shape.get_import(engine, &format!("rowvault:plugin/{interface}@{VERSION}")).map(|import| import.ty),
+                Some(ComponentItem::ComponentInstance(instance)) if instance.get_export(engine, function).is_some()
+            )
+        };
+        Ok(Compiled {
+            sha256: source.sha256.clone(),
+            linked,
+            lacks: Stage::ALL.into_iter().filter(|stage| imports("lacks", stage.hook())).collect(),
+            imports_http: imports("http", "send"),
+        })
     }
 
     fn component(&self, engine: &Engine, source: &Source) -> wasmtime::Result<Component> {
@@ -89,10 +103,11 @@ fn start_engine() -> wasmtime::Result<Engine> {
     Ok(engine)
 }
 
-fn link(engine: &Engine, component: &Component) -> wasmtime::Result<wit::PluginPre<State>> {
+fn link(engine: &Engine, component: &Component) -> wasmtime::Result<wit::RustPluginPre<State>> {
     let mut linker = Linker::new(engine);
-    wit::Plugin::add_to_linker::<State, HasSelf<State>>(&mut linker, |state| state)?;
-    wit::PluginPre::new(linker.instantiate_pre(component)?)
+    wit::RustPlugin::add_to_linker::<State, HasSelf<State>>(&mut linker, |state| state)?;
+    wasi::link(&mut linker, component)?;
+    wit::RustPluginPre::new(linker.instantiate_pre(component)?)
 }
 
 /// Covers the name too, so that one plugin's file cannot stand in for another's.

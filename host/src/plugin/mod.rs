@@ -2,15 +2,18 @@
 //!
 //! [`Plugins::plan`] turns one entry of a rule into a [`Hook`], which judges batches of records.
 
+mod about;
 mod batch;
 mod compile;
 mod condition;
 mod host;
+mod http;
 mod plan;
 mod sandbox;
 mod source;
 #[cfg(test)]
 mod tests;
+mod wasi;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,18 +21,22 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use serde::Serialize;
 use tokio::sync::OnceCell;
 
+pub use about::PluginInfo;
 pub use batch::{Batch, Change, Part, Verdict};
 use compile::{Compiled, Compiler};
+pub use host::{LogLevel, LogLine};
+pub use sandbox::Usage;
 use sandbox::{Instance, Limits};
 use wit::exports::rowvault::plugin::hooks as wire;
 
-use crate::config::{PluginEntry, PluginUse};
+use crate::config::{PluginEntry, PluginUse, Rule};
 use crate::model::{Condition, ErrorKind, Table, TableName, did_you_mean};
 
 mod wit {
-    wasmtime::component::bindgen!({ path: "wit", imports: { default: trappable } });
+    wasmtime::component::bindgen!({ path: "wit", world: "rust-plugin", imports: { default: trappable } });
 }
 
 /// The bundled plugins and the configured ones. Each is read and compiled when it is first used.
@@ -38,11 +45,43 @@ pub struct Plugins {
     compiler: Arc<Compiler>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A hook, and the list of a rule that calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stage {
     Select,
     Archive,
     Destroy,
+}
+
+impl Stage {
+    pub const ALL: [Self; 3] = [Self::Select, Self::Archive, Self::Destroy];
+
+    pub fn hook(self) -> &'static str {
+        ["select", "archive", "destroy"][self as usize]
+    }
+
+    /// Its key in a rule.
+    pub fn list(self) -> &'static str {
+        ["select", "on_archive", "on_destroy"][self as usize]
+    }
+
+    pub(crate) fn uses(self, rule: &Rule) -> &[PluginUse] {
+        [&rule.select, &rule.on_archive, &rule.on_destroy][self as usize]
+    }
+
+    fn to_wire(self) -> wire::Stage {
+        [wire::Stage::Select, wire::Stage::Archive, wire::Stage::Destroy][self as usize]
+    }
+}
+
+/// What becomes of a plugin's answers. It is told that all but a run are dry runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    Preview,
+    /// Its log is not written out, but kept for [`Hook::usage`].
+    Trial,
 }
 
 /// What a plugin plans against.
@@ -52,6 +91,7 @@ pub struct Context<'a> {
     /// The tables whose rows belong to a record.
     pub related: &'a [&'a Table],
     pub now: Timestamp,
+    pub purpose: Purpose,
 }
 
 /// Some columns of one table.
@@ -95,36 +135,49 @@ impl Plugins {
         Ok(Self { known, compiler: Arc::new(Compiler::new(cache)) })
     }
 
+    async fn load(&self, name: &str) -> Result<(&PluginEntry, Compiled)> {
+        let Some((entry, compiled)) = self.known.get(name) else {
+            let hint = did_you_mean(name, &self.known.keys().collect::<Vec<_>>());
+            return Err(ErrorKind::Config.error(format!("there is no plugin {name:?}{hint}")));
+        };
+        let compile = || {
+            let (compiler, name, entry) = (self.compiler.clone(), name.to_owned(), entry.clone());
+            off_thread(move || compiler.compile(&source::read(&name, &entry)?))
+        };
+        let compiled = compiled.get_or_try_init(compile).await;
+        Ok((entry, compiled.map_err(|cause| ErrorKind::Config.error(format!("plugin {name}: {cause}")))?.clone()))
+    }
+
     /// Loads the plugin, calls its `plan` and checks the answer.
     ///
     /// An unknown plugin, a bad file, a missing hook and bad settings are [`ErrorKind::Config`].
     /// A trap, a timeout and an answer that makes no sense are [`ErrorKind::Plugin`].
     pub async fn plan(&self, usage: &PluginUse, stage: Stage, context: &Context<'_>) -> Result<Hook> {
         let name = &usage.plugin;
-        let Some((entry, compiled)) = self.known.get(name) else {
-            let hint = did_you_mean(name, &self.known.keys().collect::<Vec<_>>());
-            return Err(ErrorKind::Config.error(format!("there is no plugin {name:?}{hint}")));
-        };
+        let (entry, compiled) = self.load(name).await?;
         let error = |kind: ErrorKind, cause: String| kind.error(format!("plugin {name}: {cause}"));
 
-        let load = || {
-            let (compiler, name, entry) = (self.compiler.clone(), name.clone(), entry.clone());
-            off_thread(move || compiler.compile(&source::read(&name, &entry)?))
-        };
-        let compiled = compiled.get_or_try_init(load).await.map_err(|cause| error(ErrorKind::Config, cause))?.clone();
-
-        let limits = Limits::new(name, entry);
+        let limits = Limits::new(name, entry, context.now, context.purpose);
         let view = plan::View::new(context, entry.allow_columns.as_deref());
         let context = view.to_wire(usage, stage, context);
         let start = {
             let (compiled, limits, context) = (compiled.clone(), limits.clone(), context.clone());
-            off_thread(move || Instance::start(&compiled, limits, &context))
+            off_thread(move || {
+                let mut instance = Instance::new(&compiled, limits)?;
+                Ok((instance.describe(&compiled)?.hooks, instance.plan(&context)?, instance))
+            })
         };
-        let (instance, needs) = start.await.map_err(|cause| error(ErrorKind::Plugin, cause))?;
+        let (hooks, needs, instance) = start.await.map_err(|cause| error(ErrorKind::Plugin, cause))?;
         let needs = needs.map_err(|refusal| {
             let hint = if entry.allow_columns.is_some() { " (it sees only its allow_columns)" } else { "" };
             error(ErrorKind::Config, format!("{}{hint}", host::printable(&refusal)))
         })?;
+
+        let exact = needs.exact && stage == Stage::Select;
+        if !exact && !hooks.contains(&stage.to_wire()) {
+            let cause = format!("it has no {} hook; take it out of `{}`", stage.hook(), stage.list());
+            return Err(error(ErrorKind::Config, cause));
+        }
 
         let unusable = |cause| error(ErrorKind::Plugin, format!("its plan cannot be used: {cause}"));
         let (reads, changes) = view.check_access(&needs.access, stage).map_err(unusable)?;
@@ -136,7 +189,7 @@ impl Plugins {
             name: name.clone(),
             sha256: compiled.sha256.clone(),
             condition,
-            exact: needs.exact && stage == Stage::Select,
+            exact,
             reads,
             changes,
             pool: Arc::new(Pool {
@@ -154,6 +207,11 @@ impl Plugins {
 impl Hook {
     pub fn stage(&self) -> Stage {
         self.pool.stage
+    }
+
+    /// What its instances have used so far.
+    pub fn usage(&self) -> Usage {
+        self.pool.limits.usage().clone()
     }
 
     /// One verdict for each record. A trap, a limit or a malformed answer fails the whole call as
@@ -180,8 +238,8 @@ impl Pool {
     }
 
     fn start(&self) -> Result<Instance, String> {
-        let (instance, needs) = Instance::start(&self.compiled, self.limits.clone(), &self.context)?;
-        needs.map_err(|refusal| host::printable(&refusal))?;
+        let mut instance = Instance::new(&self.compiled, self.limits.clone())?;
+        instance.plan(&self.context)?.map_err(|refusal| host::printable(&refusal))?;
         Ok(instance)
     }
 }

@@ -1,7 +1,7 @@
 //! What a plugin is shown of the schema, and the check that it asks for no more than that.
 
 use super::host::printable;
-use super::{Columns, Context, Stage, wire};
+use super::{Columns, Context, Purpose, Stage, wire};
 use crate::config::PluginUse;
 use crate::model::{Column, Kind, Table};
 
@@ -19,7 +19,11 @@ impl View {
                 let is_own = table.name == context.table.name;
                 allowed.is_none_or(|names| names.contains(&qualified) || is_own && names.contains(&column.name))
             };
-            Table::new(table.name.clone(), table.columns.iter().filter(allows).cloned().collect())
+            Table {
+                indexes: table.indexes.clone(),
+                references: table.references.clone(),
+                ..Table::new(table.name.clone(), table.columns.iter().filter(allows).cloned().collect())
+            }
         };
         let mut related: Vec<Table> = Vec::new();
         for table in context.related.iter().map(|table| cut(table)) {
@@ -33,17 +37,14 @@ impl View {
     pub fn to_wire(&self, usage: &PluginUse, stage: Stage, context: &Context) -> wire::Context {
         let table = |table: &Table| wire::Table {
             name: table.name.to_string(),
-            columns: table.columns.iter().map(describe).collect(),
+            columns: table.columns.iter().map(|column| describe(table, column)).collect(),
         };
         wire::Context {
             rule: context.rule.to_owned(),
-            stage: match stage {
-                Stage::Select => wire::Stage::Select,
-                Stage::Archive => wire::Stage::Archive,
-                Stage::Destroy => wire::Stage::Destroy,
-            },
+            stage: stage.to_wire(),
             settings: serde_json::Value::Object(usage.settings.clone()).to_string(),
             now: context.now.as_microsecond(),
+            dry_run: context.purpose != Purpose::Run,
             table: table(&self.table),
             related: self.related.iter().map(table).collect(),
         }
@@ -86,7 +87,7 @@ pub fn offered_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column, St
     table.column(name).ok_or_else(missing)
 }
 
-fn describe(column: &Column) -> wire::Column {
+fn describe(table: &Table, column: &Column) -> wire::Column {
     // A domain shows its base type only in its archive type. SQLite enforces neither length nor zone.
     let types = [&column.sql_type, &column.archive_type].map(|name| name.to_lowercase());
     let types = if column.loose { &[] } else { &types[..] };
@@ -112,5 +113,7 @@ fn describe(column: &Column) -> wire::Column {
         loose: column.loose,
         zoned: column.kind == Kind::Timestamp && types.iter().any(is_instant),
         max_length: types.iter().find_map(length).filter(|_| column.kind == Kind::Text),
+        unique: table.indexes.iter().any(|index| index.unique && index.columns.contains(&column.name)),
+        restricted: column.restricted || table.references.iter().any(|key| key.columns.contains(&column.name)),
     }
 }

@@ -1,12 +1,15 @@
 //! One running copy of a plugin, inside its limits of time, memory and answer size.
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use serde::Serialize;
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline, bail};
 
 use super::compile::Compiled;
-use super::host::printable;
-use super::{Stage, wire, wit};
+use super::host::{LogLine, printable};
+use super::{Purpose, Stage, http, wasi, wire, wit};
 use crate::config::PluginEntry;
 use crate::model::Period;
 
@@ -14,21 +17,48 @@ const DEFAULT_MEMORY: u64 = 256 << 20;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 64 << 20;
 
+/// What the instances of one hook may use, and have used.
 #[derive(Clone)]
 pub struct Limits {
     pub plugin: String,
     memory: u64,
     timeout: Duration,
+    pub http: http::Grant,
+    /// The only time of day that it is told.
+    pub now: Timestamp,
+    pub purpose: Purpose,
+    usage: Arc<Mutex<Usage>>,
+}
+
+/// What a plugin has used, beside its limits.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Of its longest call.
+    pub time_ms: f64,
+    pub time_limit_ms: f64,
+    /// Of its largest instance.
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: u64,
+    pub log: Vec<LogLine>,
 }
 
 impl Limits {
-    pub fn new(plugin: &str, entry: &PluginEntry) -> Self {
-        Self {
-            plugin: plugin.to_owned(),
-            memory: entry.memory.unwrap_or(DEFAULT_MEMORY),
-            timeout: entry.timeout.as_ref().map_or(DEFAULT_TIMEOUT, Period::duration),
-        }
+    pub fn new(plugin: &str, entry: &PluginEntry, now: Timestamp, purpose: Purpose) -> Self {
+        let memory = entry.memory.unwrap_or(DEFAULT_MEMORY);
+        let timeout = entry.timeout.as_ref().map_or(DEFAULT_TIMEOUT, Period::duration);
+        let usage = Usage { time_limit_ms: milliseconds(timeout), memory_limit_bytes: memory, ..Usage::default() };
+        let (http, usage) = (http::Grant::new(&entry.allow_hosts), Arc::new(usage.into()));
+        Self { plugin: plugin.to_owned(), memory, timeout, http, now, purpose, usage }
     }
+
+    pub fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1000.0
 }
 
 /// What an instance has used.
@@ -40,6 +70,7 @@ pub struct State {
     pub began: Instant,
     /// Lines that the current call has logged.
     pub logged: usize,
+    pub wasi: wasi::Used,
 }
 
 impl State {
@@ -54,12 +85,13 @@ impl State {
         Ok(true)
     }
 
-    fn check_deadline(&self) -> wasmtime::Result<UpdateDeadline> {
+    /// Of the current call. An error once there is none.
+    pub fn time_left(&self) -> wasmtime::Result<Duration> {
         let Limits { plugin, timeout, .. } = &self.limits;
-        if self.began.elapsed() > *timeout {
+        let Some(left) = timeout.checked_sub(self.began.elapsed()) else {
             bail!("it went past its time limit of {timeout:?}; if it needs more, set `timeout` in [plugins.{plugin}]");
-        }
-        Ok(UpdateDeadline::Continue(1))
+        };
+        Ok(left)
     }
 }
 
@@ -80,37 +112,55 @@ impl ResourceLimiter for State {
 
 pub struct Instance {
     store: Store<State>,
-    plugin: wit::Plugin,
+    plugin: wit::RustPlugin,
 }
 
 impl Instance {
-    /// Makes an instance and calls its `plan`. The inner error is the plugin's own refusal.
-    pub fn start(
-        compiled: &Compiled,
-        limits: Limits,
-        context: &wire::Context,
-    ) -> Result<(Self, Result<wire::Needs, String>), String> {
-        let state = State { limits, memory: 0, began: Instant::now(), logged: 0 };
+    pub fn new(compiled: &Compiled, limits: Limits) -> Result<Self, String> {
+        let state = State { limits, memory: 0, began: Instant::now(), logged: 0, wasi: wasi::Used::new() };
         let mut store = Store::new(compiled.linked.engine(), state);
         store.limiter(|state| state);
         store.set_hostcall_fuel(MAX_ANSWER);
         store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|store| store.data().check_deadline());
+        store.epoch_deadline_callback(|store| store.data().time_left().map(|_| UpdateDeadline::Continue(1)));
         let plugin = compiled.linked.instantiate(&mut store).map_err(explain)?;
-        let needs = plugin.rowvault_plugin_hooks().call_plan(&mut store, context).map_err(explain)?;
-        Ok((Self { store, plugin }, needs))
+        Ok(Self { store, plugin })
+    }
+
+    pub fn describe(&mut self, compiled: &Compiled) -> Result<wire::About, String> {
+        let mut about = self.call(|hooks, store| hooks.call_describe(store))?;
+        about.hooks.retain(|&hook| compiled.lacks.iter().all(|lacked| lacked.to_wire() != hook));
+        Ok(about)
+    }
+
+    /// The inner error is the plugin's own refusal.
+    pub fn plan(&mut self, context: &wire::Context) -> Result<Result<wire::Needs, String>, String> {
+        self.call(|hooks, store| hooks.call_plan(store, context))
     }
 
     pub fn judge(&mut self, stage: Stage, batch: &wire::Batch) -> Result<wire::Answer, String> {
+        let answer = self.call(|hooks, store| match stage {
+            Stage::Select => hooks.call_select(store, batch),
+            Stage::Archive => hooks.call_archive(store, batch),
+            Stage::Destroy => hooks.call_destroy(store, batch),
+        });
+        answer?.map_err(|error| printable(&error))
+    }
+
+    /// Each call has its own time and its own share of the log.
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&wire::Guest, &mut Store<State>) -> wasmtime::Result<T>,
+    ) -> Result<T, String> {
         let state = self.store.data_mut();
         (state.began, state.logged) = (Instant::now(), 0);
-        let hooks = self.plugin.rowvault_plugin_hooks();
-        let answer = match stage {
-            Stage::Select => hooks.call_select(&mut self.store, batch),
-            Stage::Archive => hooks.call_archive(&mut self.store, batch),
-            Stage::Destroy => hooks.call_destroy(&mut self.store, batch),
-        };
-        answer.map_err(explain)?.map_err(|error| printable(&error))
+        let answer = call(self.plugin.rowvault_plugin_hooks(), &mut self.store);
+
+        let state = self.store.data();
+        let mut usage = state.limits.usage();
+        usage.time_ms = usage.time_ms.max(milliseconds(state.began.elapsed()));
+        usage.memory_bytes = usage.memory_bytes.max(state.memory);
+        answer.map_err(explain)
     }
 }
 

@@ -51,7 +51,7 @@ pub fn read<'a>(name: &str, entry: &'a PluginEntry) -> Result<Source<'a>, String
     match *bytes {
         [0, b'a', b's', b'm', _, _, 1, 0, ..] => Ok(Source { origin, bytes, sha256 }),
         [0, b'a', b's', b'm', _, _, 0, 0, ..] => Err(format!(
-            "{origin} is a core WebAssembly module, not a component; link it with `-C linker=wasm-component-ld`"
+            "{origin} is a core WebAssembly module, not a component; build it with `rowvault plugin build`"
         )),
         _ => Err(format!("{origin} is not WebAssembly; `path` must name the plugin's built .wasm file")),
     }

@@ -54,7 +54,8 @@ async fn plan_in(
         ("any", Kind::Other, ""),
     ];
     let (ticket, comment) = (table("ticket", &columns), table("comment", &[("body", Kind::Text, "text")]));
-    let context = Context { rule: "old", table: &ticket, related: &[&comment], now: time("2020-06-15") };
+    let context =
+        Context { rule: "old", table: &ticket, related: &[&comment], now: time("2020-06-15"), purpose: Purpose::Run };
     let usage = PluginUse { plugin: name.into(), settings: settings.as_object().unwrap().clone() };
     Plugins::new(&[(name.to_owned(), entry)].into(), Some(cache))?.plan(&usage, stage, &context).await
 }
@@ -234,7 +235,8 @@ async fn a_wrong_entry_is_a_configuration_error() {
     refused(plan("trap", sample("trap"), Stage::Select, json!({ "x": 1 })).await, "takes no settings");
 
     let ticket = table("ticket", &[]);
-    let context = Context { rule: "old", table: &ticket, related: &[], now: Timestamp::UNIX_EPOCH };
+    let context =
+        Context { rule: "old", table: &ticket, related: &[], now: Timestamp::UNIX_EPOCH, purpose: Purpose::Run };
     let usage = PluginUse { plugin: "aeg".into(), settings: serde_json::Map::new() };
     let plugins = Plugins::new(&BTreeMap::new(), None).unwrap();
     refused(plugins.plan(&usage, Stage::Select, &context).await, "did you mean \"age\"?");

@@ -8,7 +8,7 @@ mod cutoff;
 use cutoff::Cutoff;
 use rowvault_sdk::Comparison::{Ge, Lt};
 use rowvault_sdk::jiff::fmt::strtime;
-use rowvault_sdk::{Column, Condition, Context, Kind, Plan, Plugin, Record, Result, Stage, Test, Value, Verdict};
+use rowvault_sdk::{Column, Condition, Context, Kind, Plan, Plugin, Record, Result, Test, Value, Verdict};
 
 #[derive(serde::Deserialize)]
 struct Age {
@@ -51,8 +51,6 @@ impl TryFrom<String> for Format {
 const FORMATS: &str = "\"unix\", \"unix_ms\" or a strftime pattern such as \"%d/%m/%Y %H:%M\"";
 
 impl Plugin for Age {
-    const STAGES: &[Stage] = &[Stage::Select];
-
     fn plan(&mut self, context: &Context) -> Result<Plan> {
         let zone = cutoff::zone(self.timezone.as_deref())?;
         self.cutoff = match (&self.older_than, &self.before) {

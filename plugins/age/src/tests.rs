@@ -1,3 +1,4 @@
+use rowvault_sdk::Stage;
 use rowvault_sdk::testing::{Hook, json};
 use rowvault_sdk::{Table, parse_time};
 

@@ -6,16 +6,22 @@
 use std::sync::OnceLock;
 
 use exports::rowvault::plugin::hooks::{
-    Access, Answer, Batch, Change, Comparison, Context, Guest, Literal, Needs, Node, Objection, Test, Value,
+    About, Access, Answer, Batch, Change, Comparison, Context, Guest, Literal, Needs, Node, Objection, Stage, Test,
+    Value,
 };
 
-wit_bindgen::generate!({ path: "../../plugin-sdk/wit" });
+wit_bindgen::generate!({ path: "../../plugin-sdk/wit", world: "plugin" });
 
 static FAULT: OnceLock<String> = OnceLock::new();
 
 struct Malformed;
 
 impl Guest for Malformed {
+    fn describe() -> About {
+        let hooks = vec![Stage::Select, Stage::Archive, Stage::Destroy];
+        About { version: env!("CARGO_PKG_VERSION").into(), hooks, settings: vec!["fault".into()] }
+    }
+
     fn plan(context: Context) -> Result<Needs, String> {
         // The settings are `{}` or `{"fault":"NAME"}`.
         let fault = FAULT.get_or_init(|| context.settings.split('"').nth(3).unwrap_or("short").to_owned());

@@ -1,6 +1,6 @@
 //! Selects the records that match an encoded query. The database does all the work.
 
-use rowvault_sdk::{Context, Plan, Plugin, Result, Stage};
+use rowvault_sdk::{Context, Plan, Plugin, Result};
 
 #[derive(serde::Deserialize)]
 struct Query {
@@ -11,8 +11,6 @@ struct Query {
 }
 
 impl Plugin for Query {
-    const STAGES: &[Stage] = &[Stage::Select];
-
     fn plan(&mut self, context: &Context) -> Result<Plan> {
         let parser = encoded_query::Parser { table: &context.table, now: context.now, strict: self.strict };
         Ok(Plan::new(context).select_exactly(parser.parse(&self.query)?))
@@ -22,6 +20,7 @@ rowvault_sdk::export!(Query);
 
 #[cfg(test)]
 mod tests {
+    use rowvault_sdk::Stage;
     use rowvault_sdk::testing::{Hook, json};
     use rowvault_sdk::{Column, Condition, Kind, Table, Test};
 

@@ -3,7 +3,7 @@
 //! Whatever it writes fits the live column too, so that the record can still be restored.
 
 use hmac::{Hmac, KeyInit, Mac};
-use rowvault_sdk::{Changes, Column, Context, Kind, Plan, Plugin, Record, Result, Row, Stage, Value, Verdict};
+use rowvault_sdk::{Changes, Column, Context, Kind, Plan, Plugin, Record, Result, Row, Value, Verdict};
 use serde::Deserialize;
 use sha2::Sha256;
 
@@ -37,8 +37,6 @@ enum Mode {
 }
 
 impl Plugin for Redact {
-    const STAGES: &[Stage] = &[Stage::Archive];
-
     fn plan(&mut self, context: &Context) -> Result<Plan> {
         self.hasher = match (self.mode, self.key.as_deref()) {
             (Mode::Hash, None | Some("")) => {
@@ -113,15 +111,21 @@ fn hash(hasher: Hmac<Sha256>, value: Value) -> [u8; 32] {
 }
 
 fn check(column: &Column, mode: Mode) -> Result<(), String> {
-    let sql_type = column.sql_type.to_ascii_lowercase();
-    let has_labels = !column.loose && (sql_type.starts_with("enum(") || sql_type.starts_with("set("));
-    let takes_text = column.kind == Kind::Text && !has_labels || column.loose && column.kind == Kind::Other;
+    let takes_text = column.kind == Kind::Text || column.loose && column.kind == Kind::Other;
     match mode {
         Mode::Null if !column.nullable => {
             Err("is NOT NULL, so with mode \"null\" its records could not be restored; text can be masked".into())
         }
         Mode::Mask | Mode::Hash if !takes_text => {
             Err(format!("is of type {}, and only text can be masked or hashed; use mode = \"null\"", column.sql_type))
+        }
+        Mode::Mask | Mode::Hash if column.restricted => Err(
+            "takes only certain values, so with a mask or hash its records could not be restored; use mode = \"null\""
+                .into(),
+        ),
+        Mode::Mask if column.unique => {
+            Err("is unique, so with the same mask in every row its records could not be restored; use mode = \"hash\""
+                .into())
         }
         _ => Ok(()),
     }

@@ -3,7 +3,7 @@
 //! The host applies the query, and asks only about records that match it or might.
 
 use rowvault_sdk::jiff::{Span, Timestamp, tz::Offset};
-use rowvault_sdk::{Condition, Context, Plan, Plugin, Record, Result, Stage, Verdict, parse_duration};
+use rowvault_sdk::{Condition, Context, Plan, Plugin, Record, Result, Verdict, parse_duration};
 
 #[derive(serde::Deserialize)]
 struct Retain {
@@ -20,8 +20,6 @@ struct Retain {
 }
 
 impl Plugin for Retain {
-    const STAGES: &[Stage] = &[Stage::Destroy];
-
     fn plan(&mut self, context: &Context) -> Result<Plan> {
         self.span = parse_duration(&self.period).map_err(|cause| format!("setting `for`: {cause}"))?;
         self.now = context.now;
@@ -43,6 +41,7 @@ rowvault_sdk::export!(Retain);
 
 #[cfg(test)]
 mod tests {
+    use rowvault_sdk::Stage;
     use rowvault_sdk::testing::{Hook, json};
     use rowvault_sdk::{Column, Comparison, Kind, Table, parse_time};
 

@@ -96,7 +96,7 @@ pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run the tests with tests/run"))
 }
 
-/// A sample plugin: `scripted`, `trap`, `spin`, `hog` or `malformed`.
+/// A sample plugin, by its name in `plugins/README.md`.
 pub fn sample_plugin(name: &str) -> PathBuf {
     let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/plugins");
     let folder = std::env::var_os("ROWVAULT_TEST_PLUGINS").map_or_else(default, PathBuf::from);

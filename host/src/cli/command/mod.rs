@@ -10,6 +10,7 @@ mod hold;
 mod init;
 mod log;
 mod plan;
+mod plugin;
 mod restore;
 mod run;
 mod search;
@@ -49,6 +50,7 @@ pub enum Command {
     Serve(serve::Serve),
     #[cfg(feature = "server")]
     Token(token::Token),
+    Plugin(plugin::Plugin),
 }
 
 impl Command {
@@ -58,6 +60,7 @@ impl Command {
             Self::Demo(command) => command.execute(context).await,
             Self::Init(command) => command.execute(context).await,
             Self::Plan(command) => command.execute(context).await,
+            Self::Plugin(command) => command.execute(context).await,
             Self::Run(command) => command.execute(context).await,
             Self::Pause(command) => command.execute(context).await,
             Self::Resume(command) => command.execute(context).await,

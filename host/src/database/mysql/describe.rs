@@ -211,6 +211,7 @@ fn column(row: &Row, definition: &str) -> Column {
             kind => kind,
         },
         archive_type: types::archive_type(&sql_type),
+        restricted: sql_type.starts_with("enum(") || sql_type.starts_with("set("),
         sql_type,
         nullable: text(&row[4]) == "YES",
         generated: !text(&row[5]).is_empty(),

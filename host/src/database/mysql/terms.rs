@@ -64,7 +64,7 @@ pub(super) fn among(dialect: &MySqlDialect, table: &Table, columns: &[Column], k
 pub(super) fn exact(of: &Type<'_>, value: &Value) -> Sql {
     match value {
         // A string would be compared as a double.
-        Value::Text(digits) if of.is_number() && render::is_number(digits) => digits.into(),
+        Value::Text(digits) if of.is_number() && rowvault_sdk::is_number(digits) => digits.into(),
         Value::Text(time) if matches!(of.shape, Shape::Moment(_)) => Value::from(time.trim_end_matches("+00")).into(),
         _ => value.clone().into(),
     }
@@ -113,7 +113,7 @@ impl Terms for MySqlDialect {
         // Left to itself, the server reads what it can of a string: `7up` is 7, and `x` is 0.
         let value = match &of.shape {
             Shape::Float { single, .. } => typed.parse::<f64>().is_ok().then(|| float(typed, *single).into()),
-            _ if of.is_number() => render::is_number(typed).then(|| typed.into()),
+            _ if of.is_number() => rowvault_sdk::is_number(typed).then(|| typed.into()),
             _ if of.is_bytes() => {
                 let bytes = typed.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok());
                 Some(Value::Bytes(bytes.unwrap_or_else(|| typed.into())).into())
@@ -186,5 +186,5 @@ fn time(typed: &str) -> Option<Timestamp> {
 }
 
 fn is_clock(typed: &str) -> bool {
-    typed.split(':').count() == 3 && typed.split(':').all(render::is_number)
+    typed.split(':').count() == 3 && typed.split(':').all(rowvault_sdk::is_number)
 }

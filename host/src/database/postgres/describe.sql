@@ -60,6 +60,9 @@ SELECT json_build_object(
             -- Objects that a user or an extension makes are numbered from 16384.
             'built_in', CASE WHEN t.oid < 16384 THEN format_type(t.oid, typmod) END,
             'is_string', typcategory IN ('S', 'E'),
+            'restricted', typtype = 'e' OR EXISTS (
+                SELECT FROM types layer JOIN pg_constraint ON contypid = layer.oid AND contype = 'c'
+                WHERE layer.attnum = pg_attribute.attnum),
             'nullable', NOT attnotnull,
             'generated', attgenerated <> '')
         FROM pg_attribute JOIN types USING (attnum) JOIN pg_type t ON t.oid = types.oid AND typtype <> 'd'

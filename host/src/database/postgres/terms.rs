@@ -98,7 +98,7 @@ impl Terms for PostgresDialect {
         let key = match types::kind(&of_type) {
             _ if typed.contains('\0') => None,
             Kind::Int | Kind::Float | Kind::Decimal => {
-                render::is_number(typed).then(|| self.literal(column, &Literal::Number(typed.to_owned())))
+                rowvault_sdk::is_number(typed).then(|| self.literal(column, &Literal::Number(typed.to_owned())))
             }
             Kind::Date | Kind::Timestamp => {
                 rowvault_sdk::parse_time(typed).map(|time| self.literal(column, &Literal::Time(time)))

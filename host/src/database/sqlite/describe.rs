@@ -92,6 +92,7 @@ fn column(row: &Row, strict: bool) -> Column {
         generated: row[3].as_int() >= Some(2),
         // A STRICT table has no type for times or decimals, so its text stands in for them.
         loose: !(strict && matches!(kind, Kind::Int | Kind::Float)),
+        restricted: false,
     }
 }
 

@@ -188,6 +188,6 @@ impl Dialect for SqliteDialect {
             Own::Time => (Kind::Timestamp, "TIMESTAMP"),
         };
         let (name, sql_type, archive_type) = (name.to_owned(), declared.to_owned(), declared.to_owned());
-        Column { name, kind, sql_type, archive_type, nullable: true, generated: false, loose: kind != Kind::Int }
+        Column { name, kind, sql_type, archive_type, nullable: true, loose: kind != Kind::Int, ..Column::default() }
     }
 }

@@ -36,6 +36,18 @@ pub async fn judge(recipe: &Recipe, graph: &Graph, now: Timestamp) -> Result<Jud
     Ok(court.judgement)
 }
 
+/// One hook's verdicts on `subjects` as they are, and for each part of the batch the rows that were shown.
+pub async fn ask_alone(
+    recipe: &Recipe,
+    graph: &Graph,
+    now: Timestamp,
+    hook: &Hook,
+    subjects: &[usize],
+) -> Result<(Vec<Verdict>, Vec<Vec<usize>>)> {
+    let judgement = Judgement { stays: BTreeMap::new(), changes: BTreeMap::new() };
+    Court { recipe, graph, now, judgement }.ask(hook, subjects).await
+}
+
 struct Court<'a> {
     recipe: &'a Recipe,
     graph: &'a Graph,

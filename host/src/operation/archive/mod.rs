@@ -15,6 +15,7 @@ mod recipe;
 mod remove;
 mod selector;
 mod setup;
+pub mod trial;
 
 use std::collections::HashSet;
 use std::sync::Arc;

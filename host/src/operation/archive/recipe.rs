@@ -175,6 +175,15 @@ impl Recipe {
         }
     }
 
+    /// Has the host read what a hook needs that is not one of the recipe's own.
+    pub fn also_read(&mut self, hook: &Hook) {
+        for place in 0..self.parts.len() {
+            let mut names = self.names_in(&hook.reads, place);
+            names.retain(|name| self.parts[place].slot(name).is_none());
+            self.parts[place].reads.extend(names);
+        }
+    }
+
     /// The names that a hook's lists give for the table at `place`.
     fn names_in(&self, lists: &[Columns], place: usize) -> Vec<String> {
         let about = |list: &&Columns| self.tree.tables[place].is_known_as(&list.table) && self.tree.moves(place);
