@@ -116,7 +116,10 @@ fn resolve(schema: &Value) -> &Value {
 fn check(schema: &Value, value: &Value, place: &str) {
     let schema = resolve(schema);
     if let Some(nullable) = schema["anyOf"].get(0) {
-        return if value.is_null() { () } else { check(nullable, value, place) };
+        if !value.is_null() {
+            check(nullable, value, place);
+        }
+        return;
     }
     let kinds: &[&str] = match value {
         Value::Null => &["null"],
