@@ -129,7 +129,7 @@ fn assert_accounts_for_all(report: &Report) {
 }
 
 async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(site: Site) {
-    let large = std::env::var("ROWVAULT_TEST_CLUSTER_RECORDS").ok().map(|records| records.parse().unwrap());
+    let large = large_cluster();
     let records = large.unwrap_or(1200);
     let mut server = OwnPostgres::start().await;
     let mut cluster = Cluster::at(&server.url).await;

@@ -142,7 +142,10 @@ impl Run {
         // Any that are still held belong to a consumer that has panicked.
         let abandoned: Vec<_> = self.state().held.drain().collect();
         self.state().queue.open.retain(|id, _| abandoned.iter().all(|(held, _)| held != id));
-        while self.role == Role::Producer {
+        if self.role == Role::Helper {
+            return;
+        }
+        loop {
             let mut cancelled = Ok(());
             for rule in 0..self.report().rules.len() {
                 cancelled = cancelled.and(self.cancel_waiting(rule).await);

@@ -73,7 +73,8 @@ pub fn run_test(database: &str, store: &str, test: impl AsyncFnOnce(Site)) {
     let new_runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
     let runtime = new_runtime();
     let site = runtime.block_on(Site::create(Database::named(database), Store::named(store)));
-    let bounded = async { tokio::time::timeout(3 * PATIENCE, test(site.clone())).await.expect("the test hangs") };
+    let limit = if large_cluster().is_some() { 100 } else { 3 } * PATIENCE;
+    let bounded = async { tokio::time::timeout(limit, test(site.clone())).await.expect("the test hangs") };
     let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(bounded)));
     // Whatever the test left running goes first, with its locks.
     runtime.shutdown_timeout(Duration::from_secs(5));
@@ -89,6 +90,11 @@ pub async fn until(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("waited in vain until {what}"));
+}
+
+/// The records for the test of three processes, where it is to be a large one.
+pub fn large_cluster() -> Option<i64> {
+    std::env::var("ROWVAULT_TEST_CLUSTER_RECORDS").ok().map(|records| records.parse().unwrap())
 }
 
 /// One of the variables that `tests/servers` writes.
