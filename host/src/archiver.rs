@@ -19,7 +19,7 @@ use crate::operation::restore::{self, Restoration};
 use crate::operation::search::Search;
 use crate::operation::status::{self, Status};
 use crate::operation::verify::{self, Verification};
-use crate::operation::{Context, Errand, Selection, archive, control, init};
+use crate::operation::{Context, Errand, Selection, archive, compact, control, init};
 use crate::plugin::Purpose;
 
 /// One database with its rules. Clones share connections, compiled plugins and the ledger.
@@ -180,6 +180,17 @@ impl Archiver {
     /// Checks the stores against the catalog. Changes nothing.
     pub async fn verify(&self) -> Result<Verification, Error> {
         Ok(verify::verify(&self.errand(None)).await?)
+    }
+
+    /// Makes this database the owner of its Parquet stores, and names those that had another.
+    /// Only for a database that has replaced their owner for good, or was brought back from a backup.
+    pub async fn adopt(&self, reason: Option<&str>) -> Result<Vec<String>, Error> {
+        Ok(verify::adopt(&self.errand(reason)).await?)
+    }
+
+    /// Merges the small Parquet files of these rules, or of all.
+    pub async fn compact(&self, rules: &[String], options: &RunOptions) -> Result<Report, Error> {
+        Ok(compact::run(&self.errand(options.reason.as_deref()), rules, options).await?)
     }
 
     fn errand(&self, reason: Option<&str>) -> Arc<Errand> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{Catalog, from_json, int, stamp, to_json};
 use crate::database::{Lock, Session, Sql, sql};
-use crate::model::{Census, Layout, RecordId, Share, Value, records_of};
+use crate::model::{Census, ErrorKind, Layout, RecordId, Share, Value, records_of};
 
 /// The batches of one layout, added up.
 #[derive(Clone, Debug)]
@@ -40,6 +40,18 @@ impl Catalog {
         let records = Value::Int(share.records as i64);
         let row = [layout.id.into(), run.into(), stamp(at), records, 0.into(), 0.into(), to_json(&share.rows)?];
         session.insert_id(self.insert(&self.tables.batch, row)).await
+    }
+
+    /// Gives its records to a batch that was added empty.
+    pub async fn fill_batch(&self, session: &mut dyn Session, batch: i64, share: &Share) -> Result<()> {
+        let set = sql![format!(" SET records = {}, row_counts = ", share.records), to_json(&share.rows)?];
+        match session
+            .execute(sql!["UPDATE ", self.name(&self.tables.batch), set, format!(" WHERE id = {batch}")])
+            .await?
+        {
+            1 => Ok(()),
+            _ => Err(ErrorKind::Changed.error("its batch is no longer in the catalog")),
+        }
     }
 
     /// Takes what has left a store off its batches.

@@ -91,6 +91,7 @@ impl<'a> Summary<'a> {
             Operation::Restore => "restored",
             Operation::Destroy => "destroyed",
             Operation::Erase => "erased",
+            Operation::Compact => "merged",
         }
     }
 }

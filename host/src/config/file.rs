@@ -12,14 +12,27 @@ use toml::de::{DeTable, DeValue};
 use super::environment::Environment;
 use super::node::{Document, Node, parse_number};
 use super::origin::{Origin, Section};
-use super::validate::{self, NOT_SUPPORTED};
-use super::{Action, Config, Limits, PluginEntry, PluginSource, PluginUse, Properties, Relation, Retention, Rule};
+use super::validate;
+use super::{
+    Action, Config, Limits, PluginEntry, PluginSource, PluginUse, Properties, Relation, Retention, Rule, StoreEntry,
+};
 use crate::model::ErrorKind;
 
 const MAX_MIB: usize = 4;
 pub(super) const MAX_BYTES: usize = MAX_MIB << 20;
 
-const TOP_KEYS: &[&str] = &["database", "state", "properties", "limits", "plugins", "rules"];
+const TOP_KEYS: &[&str] = &["database", "state", "properties", "limits", "plugins", "stores", "rules"];
+const STORE_KEYS: &[&str] = &[
+    "url",
+    "endpoint",
+    "region",
+    "access_key_id",
+    "secret_access_key",
+    "session_token",
+    "server_side_encryption",
+    "sse_kms_key_id",
+    "timeout",
+];
 const LIMIT_KEYS: &[&str] = &["max_rows_per_second", "replicas", "max_replica_lag", "lock_timeout", "window"];
 const PLUGIN_KEYS: &[&str] = &["path", "sha256", "memory", "timeout", "allow_columns", "allow_hosts"];
 const RELATION_KEYS: &[&str] = &["table", "column", "action", "parent", "references", "where"];
@@ -81,6 +94,7 @@ pub(super) fn parse(text: &str, file: Option<&Path>, folder: &Path, environment:
 
     let mut origin = origin();
     let mut config = top(&Node::root(&value, &document), &mut origin)?;
+    config.folder = folder.to_owned();
     config.origin = Arc::new(origin);
     validate::config(&config)?;
     Ok(config)
@@ -141,7 +155,12 @@ fn top(root: &Node<'_>, origin: &mut Origin) -> Result<Config> {
                     enter(&node);
                 }
             }
-            "stores" => return Err(node.error(format!("[stores.NAME] {NOT_SUPPORTED}: archives go to ar_ tables"))),
+            "stores" => {
+                for node in named(&node, Section::Store)? {
+                    config.stores.insert(node.key.to_owned(), store(&node)?);
+                    enter(&node);
+                }
+            }
             _ => return Err(unknown(&node, TOP_KEYS)),
         }
     }
@@ -160,7 +179,7 @@ fn unknown(node: &Node<'_>, known: &[&str]) -> anyhow::Error {
     node.error(format!("unknown key {:?} here: it belongs {home}", node.key))
 }
 
-/// The sections under `[rules]` or `[plugins]`.
+/// The sections under `[rules]`, `[plugins]` or `[stores]`.
 fn named<'a>(node: &Node<'a>, section: fn(String) -> Section) -> Result<Vec<Node<'a>>> {
     let misshapen =
         |at: &Node<'_>| at.error(format!("each of the {0} needs a heading of the form [{0}.NAME]", node.key));
@@ -229,6 +248,26 @@ fn plugin(node: &Node<'_>) -> Result<PluginEntry> {
         }
     }
     Ok(plugin)
+}
+
+fn store(node: &Node<'_>) -> Result<StoreEntry> {
+    let mut store = StoreEntry::default();
+    for entry in node.entries()? {
+        let s3 = &mut store.s3;
+        match entry.key {
+            "url" => store.url = entry.text()?,
+            "endpoint" => s3.endpoint = Some(entry.text()?),
+            "region" => s3.region = Some(entry.text()?),
+            "access_key_id" => s3.access_key_id = Some(entry.text()?),
+            "secret_access_key" => s3.secret_access_key = Some(entry.text()?),
+            "session_token" => s3.session_token = Some(entry.text()?),
+            "server_side_encryption" => s3.server_side_encryption = Some(entry.text()?),
+            "sse_kms_key_id" => s3.sse_kms_key_id = Some(entry.text()?),
+            "timeout" => s3.timeout = Some(entry.parse()?),
+            _ => return Err(unknown(&entry, STORE_KEYS)),
+        }
+    }
+    Ok(store)
 }
 
 fn bytes(node: &Node<'_>) -> Result<u64> {

@@ -14,6 +14,7 @@ mod password;
 mod properties;
 mod rule;
 mod schedule;
+mod store;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -31,6 +32,8 @@ pub(crate) use password::replace_passwords;
 pub use properties::Properties;
 pub use rule::{PluginUse, Relation, Rule};
 pub use schedule::Schedule;
+pub(crate) use store::{Location, TABLE_STORE};
+pub use store::{S3Options, StoreEntry};
 
 pub use crate::model::{Action, Retention};
 use crate::model::{Error, Period};
@@ -46,6 +49,9 @@ pub struct Config {
     pub properties: Properties,
     pub limits: Limits,
     pub plugins: BTreeMap<String, PluginEntry>,
+    pub stores: BTreeMap<String, StoreEntry>,
+    /// What the path of a `file:` store is relative to.
+    pub folder: PathBuf,
     /// In the order of the file.
     pub rules: Vec<Rule>,
     origin: Arc<Origin>,
@@ -61,6 +67,8 @@ impl Config {
             properties: Properties::default(),
             limits: Limits::default(),
             plugins: BTreeMap::new(),
+            stores: BTreeMap::new(),
+            folder: PathBuf::new(),
             rules: Vec::new(),
             origin: Arc::default(),
         }
@@ -86,6 +94,11 @@ impl Config {
     /// The database's URL with `***` for its password.
     pub fn shown_database(&self) -> String {
         replace_passwords(&self.database, "***")
+    }
+
+    /// Where the Parquet store with this name or URL is.
+    pub(crate) fn locate(&self, store: &str) -> Option<Location> {
+        self.stores.get(store).unwrap_or(&StoreEntry::new(store)).locate(&self.folder).ok()
     }
 
     /// A configuration error about something that `rule` names. Where the configuration came from

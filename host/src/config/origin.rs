@@ -14,6 +14,7 @@ pub(super) enum Section {
     Properties,
     Limits,
     Plugin(String),
+    Store(String),
     Rule(String),
 }
 
@@ -45,6 +46,7 @@ impl Origin {
         let subject = match section {
             Section::Top | Section::Properties | Section::Limits => String::new(),
             Section::Plugin(name) => format!("plugin {name}: "),
+            Section::Store(name) => format!("store {name}: "),
             Section::Rule(name) => format!("rule {name}: "),
         };
         ErrorKind::Config.error(format!("{place}{}{}", scrub(&subject), scrub(&message.to_string())))

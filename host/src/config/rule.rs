@@ -20,6 +20,7 @@ pub struct Rule {
     pub on_archive: Vec<PluginUse>,
     pub on_destroy: Vec<PluginUse>,
     pub related: Vec<Relation>,
+    /// `table`, the URL of a Parquet store, or the name of one.
     pub store: String,
     pub retention: Option<Retention>,
     /// Delete with no archive.
@@ -53,7 +54,7 @@ impl Rule {
             on_archive: Vec::new(),
             on_destroy: Vec::new(),
             related: Vec::new(),
-            store: "table".into(),
+            store: super::TABLE_STORE.into(),
             retention: None,
             purge: false,
             fire_triggers: false,

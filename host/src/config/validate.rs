@@ -7,10 +7,8 @@ use anyhow::Result;
 use url::Url;
 
 use super::origin::Section;
-use super::{Action, AllowedHost, Config, PluginEntry, Relation, Rule};
-use crate::model::Period;
-
-pub(super) const NOT_SUPPORTED: &str = "is not supported by this version of rowvault";
+use super::{Action, AllowedHost, Config, Location, PluginEntry, Relation, Rule, S3Options, StoreEntry, TABLE_STORE};
+use crate::model::{Period, did_you_mean};
 
 /// A word on the line at fault, and what is wrong there.
 struct Fault(String, String);
@@ -32,13 +30,19 @@ pub(super) fn config(config: &Config) -> Result<()> {
     for (name, entry) in &config.plugins {
         within(Section::Plugin(name.clone()), plugin(name, entry))?;
     }
+    for (name, entry) in &config.stores {
+        within(Section::Store(name.clone()), store(name, entry))?;
+    }
     // An archive belongs to a name, so no two rules may share one, past or present. Names also go
     // into file names, where letter case may not count.
     let mut owners = HashMap::new();
     for each in &config.rules {
         let is_new = owners.insert(each.name.to_lowercase(), &each.name).is_none();
         let unique = require(is_new, "", "another rule has this name, letter case aside: rename one");
-        within(Section::Rule(each.name.clone()), unique.and_then(|()| rule(each)))?;
+        within(
+            Section::Rule(each.name.clone()),
+            unique.and_then(|()| rule(each)).and_then(|()| store_of(config, each)),
+        )?;
     }
     let current: HashSet<_> = config.rules.iter().map(|rule| &rule.name).collect();
     let mut heirs = HashMap::new();
@@ -152,6 +156,50 @@ fn plugin(name: &str, entry: &PluginEntry) -> Checked {
     )
 }
 
+fn store(name: &str, entry: &StoreEntry) -> Checked {
+    safe_name(name, "", "its name")?;
+    require(name != TABLE_STORE, "", "that name is taken by the store of ar_ tables: choose another")?;
+    let location = entry.locate("".as_ref()).map_err(|problem| Fault("url".into(), format!("\"url\" {problem}")))?;
+    let s3 = &entry.s3;
+    require(
+        matches!(location, Location::S3 { .. }) || *s3 == S3Options::default(),
+        "url",
+        "a folder takes no options but \"url\"",
+    )?;
+    let is_plain =
+        |url: Url| matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none();
+    let endpoint = s3.endpoint.as_ref().is_none_or(|endpoint| Url::parse(endpoint).is_ok_and(is_plain));
+    require(endpoint, "endpoint", "\"endpoint\" must be a URL such as \"https://s3.example.com\", with no key in it")?;
+    // With an empty or half a key, the client would go looking for another.
+    let given = [&s3.access_key_id, &s3.secret_access_key].map(|part| part.as_ref().map(|text| !text.is_empty()));
+    let whole = matches!(given, [None, None] | [Some(true), Some(true)]);
+    require(whole, "access_key_id", "access_key_id and secret_access_key go together, and may not be empty")?;
+    let encryption = s3.server_side_encryption.as_deref();
+    let known = encryption.is_none_or(|name| ["AES256", "aws:kms", "aws:kms:dsse"].contains(&name));
+    require(
+        known,
+        "server_side_encryption",
+        "server_side_encryption must be \"AES256\", \"aws:kms\" or \"aws:kms:dsse\"",
+    )?;
+    let keyed = s3.sse_kms_key_id.is_none() || encryption.is_some_and(|name| name.starts_with("aws:kms"));
+    require(keyed, "sse_kms_key_id", "sse_kms_key_id needs server_side_encryption = \"aws:kms\"")?;
+    wait("timeout", &s3.timeout)
+}
+
+fn store_of(config: &Config, rule: &Rule) -> Checked {
+    let (store, names) = (&rule.store, Vec::from_iter(config.stores.keys().map(String::as_str).chain([TABLE_STORE])));
+    if store.contains(':') {
+        let located = StoreEntry::new(store).locate(&config.folder);
+        return located.map(drop).map_err(|problem| Fault("store".into(), format!("\"store\" {problem}")));
+    }
+    let forms = "write \"file:FOLDER\", \"s3://BUCKET/PREFIX\" or the name of a [stores.NAME]";
+    require(
+        names.contains(&store.as_str()),
+        "store",
+        format!("there is no store {store:?}: {forms}{}", did_you_mean(store, &names)),
+    )
+}
+
 /// Names go into file names, command lines and the catalog.
 fn safe_name(name: &str, word: &str, subject: &str) -> Checked {
     let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
@@ -170,11 +218,6 @@ fn rule(rule: &Rule) -> Checked {
     )?;
     filter(&rule.filter)?;
     columns("key", &rule.key)?;
-    require(
-        rule.store == "table",
-        "store",
-        format!("a store other than \"table\" {NOT_SUPPORTED}: remove \"store\" to archive into ar_ tables"),
-    )?;
     rule.related.iter().try_for_each(relation)?;
     require(
         rule.destroy_schedule.is_none() || rule.retention.is_some(),

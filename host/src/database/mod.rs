@@ -75,6 +75,9 @@ pub trait Database: Send + Sync {
     /// How far this server is behind `primary`. An error when it is not replicating.
     async fn replica_lag(&self, primary: &dyn Database) -> Result<Duration>;
 
+    /// Tells this database from a copy of it, however it is reached. It holds no secret.
+    async fn identity(&self) -> Result<String>;
+
     /// Leaves no deleted bytes in files that the host can reach: SQLite's write-ahead log.
     async fn scrub(&self) -> Result<()>;
 }

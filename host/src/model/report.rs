@@ -15,6 +15,7 @@ pub enum Operation {
     Restore,
     Destroy,
     Erase,
+    Compact,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -201,6 +202,8 @@ pub enum ReasonCode {
     PluginFailed,
     /// It is past the limit on the size of one record.
     TooLarge,
+    /// A file that holds it is missing, or not as it was written.
+    Damaged,
     /// The run or the rule stopped before its turn.
     Stopped,
     Error,

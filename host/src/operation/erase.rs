@@ -130,6 +130,9 @@ pub async fn run(errand: &Arc<Errand>, request: &Erasure, options: Option<&RunOp
     }
 
     let report = carry_out(errand, agenda, catalog.as_ref(), options).await?;
+    for count in errand.stores.damage.take(|_| true) {
+        unresolved.fail(count.reason, count.records);
+    }
     let mut still_live = 0;
     for (subject, condition) in &subjects {
         still_live += count_live(errand, subject.name(), condition).await?;

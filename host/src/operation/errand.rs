@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use super::brakes::{Brakes, NoBrakes};
 use super::schema::Schema;
+use super::stores::Stores;
 use crate::catalog::{AuditEntry, Catalog, Counts};
 use crate::config::{Config, Limits, Rule};
 use crate::database::{self, Database, Mode, Session, Sql, sql};
 use crate::engine::{Engine, Job, RunOptions, Work, new_run_id};
 use crate::ledger::{Ledger, Offer, PostgresLedger, SledLedger, Terms};
-use crate::model::{ErrorKind, Layout, Operation, Report, RuleReport, Table, did_you_mean};
+use crate::model::{ErrorKind, Operation, Report, RuleReport, Table, did_you_mean};
 use crate::plugin::{self, Hook, Plugins, Purpose, Stage};
-use crate::store::{self, Store};
 
 /// How often to ask, a second apart, whether a commit whose answer was lost took effect.
 const INQUIRIES: u32 = 10;
@@ -65,6 +66,7 @@ pub struct Errand {
     pub reason: Option<String>,
     pub purpose: Purpose,
     pub(super) schema: Schema,
+    pub(super) stores: Stores,
 }
 
 impl Errand {
@@ -77,6 +79,7 @@ impl Errand {
             reason: reason.map(str::to_owned),
             purpose,
             schema: Schema::new(&context.database),
+            stores: Stores::default(),
         })
     }
 
@@ -95,6 +98,7 @@ impl Errand {
             reason: offer.terms.reason.clone(),
             purpose: self.purpose,
             schema: Schema::new(&self.context.database),
+            stores: Stores::default(),
         })
     }
 
@@ -130,10 +134,6 @@ impl Errand {
         names.iter().try_for_each(|name| self.rule(name).map(drop))?;
         let wanted = |rule: &&Rule| if names.is_empty() { by_default(rule) } else { names.contains(&rule.name) };
         Ok(self.config().rules.iter().filter(wanted).collect())
-    }
-
-    pub(super) fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
-        store::open(&layout.store, self.database(), self.config().properties.debug)
     }
 
     /// Lets each plugin of one of the rule's lists plan.
@@ -202,14 +202,38 @@ impl Errand {
         Err(lost)
     }
 
-    /// Runs the jobs through the producer and the consumers, under the brakes.
+    /// Logs something that was no transaction of its own.
+    pub(super) async fn log(&self, catalog: &Catalog, entry: AuditEntry) -> Result<()> {
+        let mut session = self.begin(Mode::Write).await?;
+        catalog.enter(&mut *session).await?;
+        self.commit(catalog, session, entry).await
+    }
+
+    /// Runs the jobs through the producer and the consumers, under the brakes, and then settles their stores.
     pub(super) async fn perform(
         &self,
-        agenda: Agenda,
+        mut agenda: Agenda,
         catalog: Option<&Arc<Catalog>>,
         options: &RunOptions,
     ) -> Result<Report> {
-        self.context.engine.run(self.work(agenda, catalog, options), options).await
+        let Some(catalog) = catalog else {
+            return self.context.engine.run(self.work(agenda, None, options), options).await;
+        };
+        // A move has checked the one store that it writes to, and does not depend on the rule's earlier ones.
+        let archives = agenda.operation == Operation::Archive;
+        if !archives {
+            self.check_owners(catalog, &mut agenda.rules).await?;
+        }
+        let (rules, ended) = (agenda.rules.clone(), CancellationToken::new());
+        let run = async {
+            let _ending = ended.drop_guard_ref();
+            self.context.engine.run(self.work(agenda, Some(catalog), options), options).await
+        };
+        let mut report =
+            tokio::join!(run, self.keep_settling(catalog, if archives { &rules } else { &[] }, &ended)).0?;
+        self.settle(catalog, &rules, &mut report).await;
+        self.report_damage(&mut report);
+        Ok(report)
     }
 
     /// Lends consumers to the run that this errand has joined.
@@ -228,7 +252,9 @@ impl Errand {
         let (properties, options) = (self.config().properties.clone(), RunOptions::default());
         let ledger = Arc::new(SledLedger::new(state.path(), properties.max_consumer_workers));
         let work = self.work(Agenda { keep_keys: false, ..agenda }, None, &options);
-        Engine::new(ledger, properties, Limits::default()).run(work, &options).await
+        let mut report = Engine::new(ledger, properties, Limits::default()).run(work, &options).await?;
+        self.report_damage(&mut report);
+        Ok(report)
     }
 
     fn work(&self, agenda: Agenda, catalog: Option<&Arc<Catalog>>, options: &RunOptions) -> Work {

@@ -69,6 +69,13 @@ pub async fn add(errand: &Errand, name: &str, table: &str, selection: &Selection
             archived_rows += lot.shelf.count_rows(&mut *errand.begin(Mode::Glance).await?, &filter).await?;
         }
     }
+    for count in errand.stores.damage.take(|_| true) {
+        tracing::warn!(
+            "the hold also covers {} records that were not counted: {}",
+            count.records,
+            count.reason.message
+        );
+    }
     Ok(Coverage { live_rows: count_live(errand, &hold.table, &hold.condition).await?, archived_rows, hold })
 }
 

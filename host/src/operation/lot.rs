@@ -10,8 +10,8 @@ use super::Errand;
 use crate::catalog::{Catalog, Hold, Stock};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
-use crate::model::{Census, Column, Condition, ErrorKind, Key, Layout, RecordId, Table, TableName, Tally};
-use crate::store::{ArchivedRow, Filter, Shelf};
+use crate::model::{Census, Column, Condition, ErrorKind, Key, Layout, ReasonCode, RecordId, Table, TableName, Tally};
+use crate::store::{ArchivedRow, Fetched, Filter, Need, Shelf};
 
 /// The records that were archived under one layout.
 pub struct Lot {
@@ -154,6 +154,34 @@ impl Lot {
                 present.iter().map(|present| present.then(|| values.next()).flatten().unwrap_or_default()).collect();
         }
         Ok(rows)
+    }
+
+    /// Those of these columns that the rows at `place` were archived with.
+    pub fn need(&self, place: usize, names: &[String]) -> Need {
+        let columns = names.iter().filter(|name| self.layout.tables[place].column(name).is_some()).cloned().collect();
+        Need { filter: Filter { place, root_only: false, condition: Condition::TRUE }, columns }
+    }
+
+    pub fn need_everything(&self) -> Vec<Need> {
+        let names =
+            |place: usize| Vec::from_iter(self.layout.tables[place].columns.iter().map(|column| column.name.clone()));
+        (0..self.layout.tables.len()).map(|place| self.need(place, &names(place))).collect()
+    }
+
+    /// Reads ahead for a transaction. Records that cannot be read are taken out, and counted as failed.
+    pub async fn fetch(
+        &self,
+        errand: &Errand,
+        needs: &[Need],
+        records: &mut Vec<RecordId>,
+        tally: &mut Tally,
+    ) -> Result<Fetched> {
+        let fetched = self.shelf.fetch(&mut *errand.begin(Mode::Glance).await?, needs, records).await?;
+        for (fault, damaged) in &fetched.damaged {
+            records.retain(|record| damaged.binary_search(record).is_err());
+            tally.fail(ReasonCode::Damaged.because(fault), damaged.len() as u64);
+        }
+        Ok(fetched)
     }
 
     /// Counts the records as moved, unless they are too much for one transaction.

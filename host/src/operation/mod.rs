@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod brakes;
+pub mod compact;
 pub mod control;
 pub mod destroy;
 pub mod erase;
@@ -15,6 +16,7 @@ mod schema;
 pub mod search;
 mod selection;
 pub mod status;
+mod stores;
 mod tree;
 mod verdict;
 pub mod verify;

@@ -10,8 +10,8 @@ use super::selection::{Selection, Subject};
 use super::{Errand, MOST_BYTES};
 use crate::catalog::Catalog;
 use crate::database::Mode;
-use crate::model::{Condition, Count, Error, Kind, RecordId, Row, TableLayout, Tally, Value};
-use crate::store::Filter;
+use crate::model::{Condition, Count, Error, ErrorKind, Kind, RecordId, Row, TableLayout, Tally, Value};
+use crate::store::{Filter, Need};
 
 /// Pages start this small, in records, and grow while their rows turn out to be small.
 const FIRST_PAGE: usize = 8;
@@ -22,7 +22,7 @@ pub struct Search {
     errand: Arc<Errand>,
     tables: Vec<FoundTable>,
     key: Vec<String>,
-    undecidable: Vec<Count>,
+    undecidable: Tally,
     /// Each with the rows to show of the records that it finds, and the table that they are shown as.
     walks: VecDeque<(Walk, Vec<(Filter, usize)>)>,
     after: RecordId,
@@ -98,15 +98,7 @@ impl Search {
             let shown = shown.collect();
             walks.push_back((Walk::new(lot, sieve.certain), shown));
         }
-        Ok(Self {
-            errand,
-            tables,
-            key: subject.key,
-            undecidable: undecidable.failed,
-            walks,
-            after: 0,
-            page: FIRST_PAGE,
-        })
+        Ok(Self { errand, tables, key: subject.key, undecidable, walks, after: 0, page: FIRST_PAGE })
     }
 
     /// The table that was searched comes first.
@@ -119,16 +111,22 @@ impl Search {
         &self.key
     }
 
-    /// Records that may match, though they are not among the rows found.
+    /// Records that may match, though they are not among the rows found. Complete after the last page.
     pub fn undecidable(&self) -> &[Count] {
-        &self.undecidable
+        &self.undecidable.failed
     }
 
     /// The rows of the next few records, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<FoundRow>>, Error> {
         while let Some((walk, shown)) = self.walks.front() {
-            let records = walk.records(&self.errand, self.after, self.page).await?;
-            let rows = if records.is_empty() { Vec::new() } else { self.read(&walk.lot, shown, &records).await? };
+            let (records, mut damaged) = (walk.records(&self.errand, self.after, self.page).await?, Tally::default());
+            let rows = match self.read(&walk.lot, shown, records.clone(), &mut damaged).await {
+                // Some of them have left, and their files with them.
+                Err(error) if ErrorKind::of(&error) == ErrorKind::Changed => continue,
+                rows => rows?,
+            };
+            damaged.failed.extend(self.errand.stores.damage.take(|_| true));
+            self.undecidable.add(&damaged);
             self.after = records.get(self.page - 1).copied().unwrap_or(0);
             if records.len() < self.page {
                 self.walks.pop_front();
@@ -145,12 +143,30 @@ impl Search {
     }
 
     /// On one snapshot, so that a record which is restored meanwhile is shown whole or not at all.
-    async fn read(&self, lot: &Lot, shown: &[(Filter, usize)], records: &[RecordId]) -> Result<Vec<FoundRow>> {
+    async fn read(
+        &self,
+        lot: &Lot,
+        shown: &[(Filter, usize)],
+        mut records: Vec<RecordId>,
+        damaged: &mut Tally,
+    ) -> Result<Vec<FoundRow>> {
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+        let everything = lot.need_everything();
+        let need = |(filter, _): &(Filter, usize)| Need {
+            filter: filter.clone(),
+            columns: everything[filter.place].columns.clone(),
+        };
+        let _in_hand = lot.fetch(&self.errand, &Vec::from_iter(shown.iter().map(need)), &mut records, damaged).await?;
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut session = self.errand.begin(Mode::Snapshot).await?;
         let mut found = Vec::new();
         for (filter, table) in shown {
             let names: Vec<String> = self.tables[*table].columns.iter().map(|(name, _)| name.clone()).collect();
-            let rows = lot.read(&mut *session, filter, records, &names).await?;
+            let rows = lot.read(&mut *session, filter, &records, &names).await?;
             found.extend(rows.into_iter().map(|row| FoundRow {
                 record: row.record,
                 table: *table,

@@ -9,6 +9,7 @@ use super::Errand;
 use crate::catalog::Catalog;
 use crate::database::{Mode, Session};
 use crate::model::{Census, ErrorKind, Layout, Share};
+use crate::store::Inspection;
 
 /// A layout that differs in more batches than this gets one line for the rest.
 const MOST_BATCHES_NAMED: usize = 20;
@@ -19,6 +20,9 @@ pub struct Verification {
     pub batches: u64,
     pub records: u64,
     pub rows: u64,
+    pub files: u64,
+    /// Files that a command has yet to publish, rewrite or remove: one that is running, or else the next.
+    pub unsettled_files: u64,
     /// Empty when all is well.
     pub differences: Vec<Difference>,
 }
@@ -38,6 +42,10 @@ pub enum DifferenceCode {
     Missing,
     /// The store has what the catalog does not know.
     Unknown,
+    /// A file is missing, or not as it was written.
+    Damaged,
+    /// The store belongs to another database, or is ahead of this one.
+    NotOwner,
     /// No rule of the configuration owns these records.
     Orphaned,
     /// A hold names a table that is neither live nor archived.
@@ -63,8 +71,11 @@ pub async fn verify(errand: &Errand) -> Result<Verification> {
         stores.entry(&layout.store).or_default().push(layout);
         found.compare(errand, &mut *session, layout, &expected).await?;
     }
-    for layouts in stores.values() {
-        for stray in errand.store(layouts[0])?.strays(&mut *session, layouts).await? {
+    // One that cannot be opened has been named already, if it has any records.
+    let stores: Vec<_> =
+        stores.values().filter_map(|layouts| Some((errand.store(layouts[0]).ok()?, layouts))).collect();
+    for (store, layouts) in &stores {
+        for stray in store.strays(&mut *session, layouts).await? {
             found.add(DifferenceCode::Unknown, None, stray);
         }
     }
@@ -86,7 +97,38 @@ pub async fn verify(errand: &Errand) -> Result<Verification> {
         }
     }
     session.rollback().await;
+
+    // Reading every file takes long, and no snapshot is held meanwhile.
+    for (store, layouts) in &stores {
+        let Inspection { files, unsettled, damaged, strays, disowned } = store.inspect(layouts).await?;
+        found.files += files;
+        found.unsettled_files += unsettled;
+        disowned.into_iter().for_each(|message| found.add(DifferenceCode::NotOwner, None, message));
+        damaged.into_iter().for_each(|(rule, message)| found.add(DifferenceCode::Damaged, Some(&rule), message));
+        strays.into_iter().for_each(|message| found.add(DifferenceCode::Unknown, None, message));
+    }
     Ok(found)
+}
+
+/// Makes this database the owner of each store that its rules or its batches name and that refuses it.
+pub async fn adopt(errand: &Errand) -> Result<Vec<String>> {
+    let catalog = Catalog::ensure(errand.database()).await?;
+    let layouts = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
+    let names = layouts.iter().map(|layout| &layout.store).chain(errand.config().rules.iter().map(|rule| &rule.store));
+    let mut adopted = Vec::new();
+    for name in names.filter(|name| errand.config().locate(name).is_some()).collect::<BTreeSet<_>>() {
+        let store = errand.store_named(name)?;
+        match store.check_owner().await {
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Refused => store.adopt().await?,
+            owned => {
+                owned?;
+                continue;
+            }
+        }
+        errand.log(&catalog, errand.entry("adopt", None)).await?;
+        adopted.push(name.clone());
+    }
+    Ok(adopted)
 }
 
 impl Verification {
@@ -102,7 +144,7 @@ impl Verification {
         expected: &Census,
     ) -> Result<()> {
         let rule = Some(layout.rule.as_str());
-        let actual = match errand.store(layout)?.shelf(layout).await {
+        let actual = match async { errand.store(layout)?.shelf(layout).await }.await {
             Ok(shelf) => shelf.census(session).await?,
             Err(error) if ErrorKind::of(&error) == ErrorKind::Refused => {
                 if !expected.is_empty() {

@@ -5,6 +5,7 @@
 //!
 //! suite!(closed_tickets_move);            // closed_tickets_move::sqlite::table, ::postgres::table, …
 //! suite!([postgres, mysql]: a, b);        // only on these databases
+//! suite!(every_store: d);                 // on every pair of database and store
 //! suite!([sqlite] x [table]: c);          // and only in these stores
 //!
 //! async fn closed_tickets_move(site: Site) {
@@ -28,6 +29,7 @@ mod connection;
 mod fixture;
 mod http;
 mod outcome;
+mod outsider;
 mod own_postgres;
 mod process;
 mod proxy;
@@ -44,14 +46,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::{
-    archive::*, browser::*, connection::*, fixture::*, http::*, outcome::*, own_postgres::*, process::*, proxy::*,
-    requests::*, running::*, servers::*, service::*, site::*, stage::*,
+    archive::*, browser::*, connection::*, fixture::*, http::*, outcome::*, outsider::*, own_postgres::*, process::*,
+    proxy::*, requests::*, running::*, servers::*, service::*, site::*, stage::*,
 };
 
 /// No test waits longer than this for anything, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 macro_rules! suite {
+    (every_store: $($test:ident),+ $(,)?) => { suite!([sqlite, postgres, mysql] x [table, folder, s3]: $($test),+); };
     ($databases:tt x $stores:tt: $($test:ident),+ $(,)?) => {
         $(mod $test { suite!(@databases $test $databases $stores); })+
     };

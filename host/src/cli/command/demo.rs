@@ -13,6 +13,7 @@ use crate::cli::{Context, Exit, progress};
 use crate::json::ReportJson;
 
 const DATABASE: &str = "helpdesk.db";
+const ARCHIVE: &str = "archive";
 const RULE: &str = "closed-tickets";
 
 /// What to try next, in an order in which each works. The keys are those of `demo.sql`.
@@ -31,6 +32,18 @@ pub struct Demo {
     /// The folder to make it in
     #[arg(default_value = "rowvault-demo")]
     dir: PathBuf,
+    /// Where the archive goes
+    #[arg(long, value_enum, default_value = "table")]
+    store: Store,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Store {
+    /// ar_ tables in the database
+    Table,
+    /// Parquet files in a folder beside it
+    #[cfg(feature = "parquet")]
+    Parquet,
 }
 
 #[derive(Serialize)]
@@ -39,6 +52,9 @@ struct Document<'a> {
     #[serde(flatten)]
     summary: ReportJson<'a>,
     next: &'a [String],
+    /// SQL for DuckDB that reads the files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    duckdb: Option<&'a str>,
 }
 
 impl Demo {
@@ -55,14 +71,27 @@ impl Demo {
 
         let (summary, config) = (Summary::new(&report, false), context.config_file().to_string_lossy());
         let next: Vec<String> = TOUR.iter().map(|(_, arguments)| context.suggest(arguments)).collect();
-        context.show(&Document { config: &config, summary: ReportJson::new(&report, false), next: &next }, |page| {
-            page.line(format!("Made a helpdesk with eight years of tickets in {},", self.dir.join(DATABASE).display()));
-            page.line(format!("and archived the old ones by the rule in {config}."));
-            summary.write(page);
-            for ((purpose, _), command) in TOUR.iter().zip(&next) {
-                page.section(&format!("{purpose}:"), [command]);
-            }
-        })?;
+        let files = self.dir.join(ARCHIVE).join("ticket/**/*.parquet").to_string_lossy().replace('\'', "''");
+        let query =
+            format!("SELECT year(closed_at) AS closed, count(*) AS tickets FROM '{files}' GROUP BY ALL ORDER BY ALL;");
+        let duckdb = (self.store != Store::Table).then_some(query.as_str());
+        context.show(
+            &Document { config: &config, summary: ReportJson::new(&report, false), next: &next, duckdb },
+            |page| {
+                page.line(format!(
+                    "Made a helpdesk with eight years of tickets in {},",
+                    self.dir.join(DATABASE).display()
+                ));
+                page.line(format!("and archived the old ones by the rule in {config}."));
+                summary.write(page);
+                for ((purpose, _), command) in TOUR.iter().zip(&next) {
+                    page.section(&format!("{purpose}:"), [command]);
+                }
+                if let Some(query) = duckdb {
+                    page.section("Read the files without rowvault, in DuckDB:", [query]);
+                }
+            },
+        )?;
         summary.complain();
         Ok(Exit::done_if(report.succeeded()))
     }
@@ -70,11 +99,17 @@ impl Demo {
     fn create(&self) -> Result<()> {
         // SQLite would take a stray journal for the new database's own.
         let journals = ["-wal", "-shm", "-journal"].map(|suffix| format!("{DATABASE}{suffix}"));
-        for name in [CONFIG_FILE, DATABASE, ".rowvault"].into_iter().chain(journals.iter().map(String::as_str)) {
+        for name in [CONFIG_FILE, DATABASE, ARCHIVE, ".rowvault"].into_iter().chain(journals.iter().map(String::as_str))
+        {
             refuse_existing(&self.dir.join(name), "name another folder, as in `rowvault demo second-try`")?;
         }
         create_folder(&self.dir)?;
-        create_file(&self.dir.join(CONFIG_FILE), include_str!("demo.toml"))?;
+        let mut config = include_str!("demo.toml").to_owned();
+        if self.store != Store::Table {
+            config +=
+                &format!("\n# Parquet files in this folder, in place of ar_ tables.\nstore = \"file:{ARCHIVE}\"\n");
+        }
+        create_file(&self.dir.join(CONFIG_FILE), &config)?;
         // Absolute, so that SQLite cannot take a folder named `file:…` for a URI.
         let database = std::path::absolute(self.dir.join(DATABASE))?;
         create_file(&database, "")?;

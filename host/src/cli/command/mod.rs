@@ -1,6 +1,7 @@
 //! The commands. Each is a struct of its arguments with an `execute`, in the file of its name.
 
 mod chunks;
+mod compact;
 mod control;
 #[cfg(feature = "sqlite")]
 mod demo;
@@ -46,6 +47,7 @@ pub enum Command {
     #[command(subcommand)]
     Hold(hold::Hold),
     Verify(verify::Verify),
+    Compact(compact::Compact),
     #[cfg(feature = "server")]
     Serve(serve::Serve),
     #[cfg(feature = "server")]
@@ -74,6 +76,7 @@ impl Command {
             Self::Erase(command) => command.execute(context).await,
             Self::Hold(command) => command.execute(context).await,
             Self::Verify(command) => command.execute(context).await,
+            Self::Compact(command) => command.execute(context).await,
             #[cfg(feature = "server")]
             Self::Serve(command) => command.execute(context).await,
             #[cfg(feature = "server")]

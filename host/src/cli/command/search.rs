@@ -28,7 +28,7 @@ impl Search {
     pub async fn execute(&self, context: &Context) -> Result<Exit> {
         let (format, selection) = (self.format.choose(context)?, self.which.selection());
         let mut search = context.open().await?.search(&self.rule, self.table.as_deref(), &selection).await?;
-        let (tables, undecidable) = (search.tables().to_vec(), search.undecidable().to_vec());
+        let tables = search.tables().to_vec();
         let whole = matches!(selection, Selection::Keys(_));
 
         let head = json!({ "rule": self.rule, "table": tables[0].name });
@@ -49,7 +49,7 @@ impl Search {
             }
             Ok(())
         };
-        let filled = filled.await;
+        let (filled, undecidable) = (filled.await, search.undecidable());
         let footer = match (drawn, listing.rows()) {
             (0, 0) if !undecidable.is_empty() => String::new(),
             (0, 0) => format!("Nothing in the archive of rule {} matches.", self.rule),
@@ -57,7 +57,7 @@ impl Search {
             _ => String::new(),
         };
         let exit = listing.close(filled, json!({ "undecidable": undecidable }), &footer)?;
-        for count in &undecidable {
+        for count in undecidable {
             output::note(&format!("error: {} not shown: {}", counted(count.records, "record"), count.reason.message));
         }
         Ok(if undecidable.is_empty() { exit } else { Exit::Failed })

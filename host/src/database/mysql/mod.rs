@@ -134,6 +134,14 @@ impl Database for MySql {
         Ok(Duration::from_secs(seconds.max(0).unsigned_abs()))
     }
 
+    /// MariaDB gives a server no identifier of its own.
+    async fn identity(&self) -> Result<String> {
+        let server =
+            if self.dialect.server.mariadb { "'MariaDB on', @@hostname, @@datadir" } else { "'MySQL', @@server_uuid" };
+        let select = format!("SELECT CONCAT_WS(' ', {server}, 'database', DATABASE())");
+        Ok(self.begin(Mode::Glance).await?.query(select.into()).await?[0][0].to_text().into())
+    }
+
     async fn scrub(&self) -> Result<()> {
         Ok(())
     }

@@ -109,6 +109,13 @@ impl Database for Postgres {
         replica::lag(self, primary).await
     }
 
+    /// A server that was recovered from a backup or promoted keeps its system identifier, but not its timeline.
+    async fn identity(&self) -> Result<String> {
+        let select = "SELECT format('PostgreSQL system %s, timeline %s, database %s', system_identifier, timeline_id, oid) \
+            FROM pg_control_system(), pg_control_checkpoint(), pg_database WHERE datname = current_database()";
+        Ok(self.begin(Mode::Glance).await?.query(select.into()).await?[0][0].to_text().into())
+    }
+
     async fn scrub(&self) -> Result<()> {
         Ok(())
     }

@@ -21,6 +21,10 @@ pub struct File {
 }
 
 impl File {
+    pub fn real_path(&self) -> Result<PathBuf> {
+        Ok(self.path.canonicalize()?)
+    }
+
     pub fn find(path: &str, options: &Options) -> Result<Self> {
         // SQLite reads no special meaning, such as `:memory:` or `file:`, into an absolute path.
         match std::path::absolute(path) {

@@ -132,6 +132,10 @@ impl Database for Sqlite {
         Err(ErrorKind::Config.error("a SQLite database is not a replica; remove it from `replicas`"))
     }
 
+    async fn identity(&self) -> Result<String> {
+        Ok(format!("SQLite at {}", self.file.real_path()?.display()))
+    }
+
     async fn scrub(&self) -> Result<()> {
         let writer = Arc::clone(&self.writer).lock_owned().await;
         blocking(move || writer.empty_log()).await

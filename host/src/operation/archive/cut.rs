@@ -11,9 +11,9 @@ use crate::catalog::{Links, SavedLinks};
 use crate::config::Action;
 use crate::database::Picked;
 use crate::engine::{Deferred, Outcome};
-use crate::model::{ReasonCode, RecordId, Share};
+use crate::model::{RECORDS_PER_BATCH, ReasonCode, RecordId, Share};
 use crate::operation::tree::Edge;
-use crate::store::{Batch, BatchPart};
+use crate::store::{Batch, BatchPart, Rows};
 
 pub struct Cut {
     /// The head of each record that moves.
@@ -178,6 +178,33 @@ impl Cut {
         }
     }
 
+    /// The ids of the records, if they go into this batch.
+    pub fn ids(&self, batch: i64) -> Vec<RecordId> {
+        (1..=self.records.len() as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect()
+    }
+
+    /// The rows of one table that the store takes, by record.
+    fn archived(&self, graph: &Graph, table: usize) -> Vec<(usize, Fate)> {
+        let mut rows: Vec<(usize, Fate)> = self.rows(graph, table).filter(|(_, fate)| fate.archived).collect();
+        rows.sort_by_key(|(_, fate)| (fate.record, fate.number));
+        rows
+    }
+
+    /// What a store must take that is handed the values, which the graph [has](Recipe::read_archived_rows).
+    pub fn values<'a>(&'a self, recipe: &Recipe, graph: &'a Graph, ids: &[RecordId]) -> Vec<Rows<'a>> {
+        let part = |(place, &table): (usize, &usize)| {
+            let twins = |row: (usize, Fate)| std::iter::repeat_n(row, graph.nodes[row.0].copies as usize);
+            let rows: Vec<(usize, Fate)> = self.archived(graph, table).into_iter().flat_map(twins).collect();
+            let column = |slot: usize| rows.iter().map(|(node, _)| self.judgement.value(graph, *node, slot)).collect();
+            (!rows.is_empty()).then(|| Rows {
+                place,
+                owners: rows.iter().map(|(_, fate)| (ids[fate.record], fate.number)).collect(),
+                columns: (0..recipe.parts[table].reads.len()).map(column).collect(),
+            })
+        };
+        recipe.archived.iter().enumerate().filter_map(part).collect()
+    }
+
     /// What the store must take. `ids` are those of the records.
     pub fn batch<'a>(
         &self,
@@ -187,10 +214,10 @@ impl Cut {
         archived_at: Timestamp,
     ) -> Batch<'a> {
         let part = |(place, &table): (usize, &usize)| {
-            let mut rows: Vec<(usize, Fate)> = self.rows(graph, table).filter(|(_, fate)| fate.archived).collect();
-            rows.sort_by_key(|(_, fate)| (fate.record, fate.number));
+            let rows = self.archived(graph, table);
             let part = &recipe.parts[table];
-            let values = |slot: usize| rows.iter().map(|(node, _)| self.judgement.value(graph, *node, slot)).collect();
+            let values =
+                |slot: usize| rows.iter().map(|(node, _)| self.judgement.value(graph, *node, slot).clone()).collect();
             (!rows.is_empty()).then(|| BatchPart {
                 place,
                 rows: picked(recipe, graph, table, rows.iter().map(|(node, _)| *node)),

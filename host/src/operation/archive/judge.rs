@@ -148,7 +148,7 @@ impl Court<'_> {
         let slots: Vec<Vec<usize>> = (0..self.recipe.parts.len()).map(slots_in).collect();
         let row = |&node: &usize| {
             let slots = slots[self.graph.nodes[node].table].iter();
-            slots.map(|&slot| self.judgement.value(self.graph, node, slot)).collect()
+            slots.map(|&slot| self.judgement.value(self.graph, node, slot).clone()).collect()
         };
         nodes.iter().map(row).collect()
     }
@@ -160,7 +160,7 @@ impl Court<'_> {
 
 impl Judgement {
     /// A value that the host has read, as it will be archived.
-    pub fn value(&self, graph: &Graph, node: usize, slot: usize) -> Value {
-        self.changes.get(&(node, slot)).unwrap_or(&graph.nodes[node].values[slot]).clone()
+    pub fn value<'a>(&'a self, graph: &'a Graph, node: usize, slot: usize) -> &'a Value {
+        self.changes.get(&(node, slot)).unwrap_or(&graph.nodes[node].values[slot])
     }
 }

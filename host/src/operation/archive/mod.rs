@@ -1,4 +1,4 @@
-//! The move: lock, judge, copy, remove, record, commit.
+//! The move: lock, judge, copy or stage, remove, record, commit.
 //!
 //! One transaction takes some records whole, with their catalog entry, or takes nothing. It
 //! believes nothing that the producer saw: conditions, holds and verdicts are applied to the rows
@@ -15,12 +15,13 @@ mod recipe;
 mod remove;
 mod selector;
 mod setup;
+mod stage;
 pub mod trial;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
@@ -33,13 +34,14 @@ use graph::Graph;
 pub(super) use recipe::Recipe;
 use setup::Ready;
 pub(super) use setup::recipes;
+use stage::StagedBatch;
 
 use super::{Errand, MOST_ROWS};
 use crate::catalog::{Catalog, spell_records};
 use crate::database::{Mode, Session};
 use crate::engine::{Job, Outcome};
-use crate::model::{ErrorKind, Key, RECORDS_PER_BATCH, RecordId, Row, Table};
-use crate::store::Receipt;
+use crate::model::{ErrorKind, Key, Row, Table};
+use crate::store::{Intake, Receipt};
 
 /// Moves the records of one rule out of one table.
 pub(super) struct Mover {
@@ -71,32 +73,35 @@ impl Job for Mover {
         let ready = Arc::clone(&*self.ready.lock().await);
         let recipe = &ready.recipe;
 
-        // A plugin may be slow, so where one writer shuts out all others it judges a snapshot, and
-        // its verdicts stand only if the records are still the same under the write lock.
-        let (session, graph, cut) = if recipe.asks_plugins() && self.errand.database().has_one_writer() {
+        // A plugin or an upload may be slow, so where one writer shuts out all others they work on a
+        // snapshot, and what they did stands only if the records are still the same under the write lock.
+        let on_snapshot = (recipe.asks_plugins() || ready.stages()) && self.errand.database().has_one_writer();
+        let (session, graph, cut, staged) = if on_snapshot {
             let (snapshot, judged) = self.gather(&ready, keys, Locking::None).await?;
             snapshot.rollback().await;
             let cut = Cut::new(recipe, &judged, judge::judge(recipe, &judged, self.errand.now).await?);
             if cut.records.is_empty() {
                 return Ok(cut.outcome(recipe, &judged, keys.len()));
             }
+            let staged = self.stage(&ready, &judged, &cut).await?;
             let (session, graph) = self.lock(&ready, keys).await?;
             if graph != judged {
                 session.rollback().await;
-                return Err(ErrorKind::Changed.error("it changed while a plugin was judging it"));
+                return Err(ErrorKind::Changed.error("it changed while it was being judged or written"));
             }
-            (session, graph, cut)
+            (session, graph, cut, staged)
         } else {
             let (session, graph) = self.lock(&ready, keys).await?;
             let cut = Cut::new(recipe, &graph, judge::judge(recipe, &graph, self.errand.now).await?);
-            (session, graph, cut)
+            let staged = self.stage(&ready, &graph, &cut).await?;
+            (session, graph, cut, staged)
         };
 
         let outcome = cut.outcome(recipe, &graph, keys.len());
         if cut.records.is_empty() {
             session.rollback().await;
         } else {
-            self.carry_out(session, &ready, &graph, &cut, &outcome).await?;
+            self.carry_out(session, &ready, &graph, &cut, staged, &outcome).await?;
         }
         Ok(outcome)
     }
@@ -154,6 +159,7 @@ impl Mover {
         ready: &Ready,
         graph: &Graph,
         cut: &Cut,
+        staged: Option<StagedBatch>,
         outcome: &Outcome,
     ) -> Result<()> {
         let (recipe, catalog, dialect) = (&ready.recipe, &self.catalog, self.errand.database().dialect());
@@ -162,17 +168,28 @@ impl Mover {
 
         let receipt = match &ready.intake {
             Some((layout, intake)) => {
-                let now = Timestamp::now();
-                let batch =
-                    catalog.add_batch(&mut *session, layout, &self.errand.run, now, &cut.share(recipe, graph)).await?;
-                let ids: Vec<RecordId> =
-                    (1..=cut.records.len() as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect();
+                let share = cut.share(recipe, graph);
+                let (batch, at) = match staged.as_ref().map(|staged| (staged.batch, staged.archived_at)) {
+                    Some((batch, at)) => {
+                        catalog.fill_batch(&mut *session, batch, &share).await.map(|()| (batch, at))?
+                    }
+                    None => {
+                        let now = Timestamp::now();
+                        (catalog.add_batch(&mut *session, layout, &self.errand.run, now, &share).await?, now)
+                    }
+                };
+                let ids = cut.ids(batch);
                 entry.record_ids = spell_records(&ids);
                 catalog.save_links(&mut *session, &cut.links(recipe, graph, &ids)).await?;
-                let batch = cut.batch(recipe, graph, &ids, now);
+                let batch = cut.batch(recipe, graph, &ids, at);
                 let dangling = dangling::find(&self.errand, &mut *session, recipe, &batch).await?;
                 catalog.note_dangling(&mut *session, &dangling).await?;
-                intake.copy(&mut *session, batch).await?
+                match intake {
+                    Intake::Direct(copier) => copier.copy(&mut *session, batch).await?,
+                    Intake::Staged(_) => {
+                        staged.context("a batch was not staged")?.files.commit(&mut *session, &share).await?
+                    }
+                }
             }
             None => Receipt::for_purge(),
         };

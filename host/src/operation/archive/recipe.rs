@@ -221,6 +221,14 @@ impl Recipe {
         Ok(())
     }
 
+    /// Makes the host read every column that is archived, in its table's order.
+    pub fn read_archived_rows(&mut self) {
+        for &place in &self.archived {
+            self.parts[place].reads =
+                self.tree.tables[place].columns.iter().map(|column| column.name.clone()).collect();
+        }
+    }
+
     /// Whether any plugin is called for each record.
     pub fn asks_plugins(&self) -> bool {
         let guards = self.parts.iter().filter_map(|part| part.guards.as_ref()).flatten();

@@ -19,7 +19,7 @@ use crate::store::Intake;
 pub struct Ready {
     pub recipe: Recipe,
     /// `None` for a purge.
-    pub intake: Option<(Layout, Box<dyn Intake>)>,
+    pub intake: Option<(Layout, Intake)>,
 }
 
 /// Archives by the named rules, or by all active ones, but for those that another run has.
@@ -131,12 +131,19 @@ impl Recipe {
 }
 
 impl Ready {
-    async fn new(errand: &Errand, catalog: &Catalog, recipe: Recipe) -> Result<Self> {
+    async fn new(errand: &Errand, catalog: &Catalog, mut recipe: Recipe) -> Result<Self> {
         let Some(mut layout) = recipe.layout() else { return Ok(Self { recipe, intake: None }) };
         let known = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
         catalog.register(&mut layout, &known).await?;
         let intake = errand.store(&layout)?.prepare(&layout, &recipe.tree.at(&recipe.archived)).await?;
+        if let Intake::Staged(_) = intake {
+            recipe.read_archived_rows();
+        }
         Ok(Self { recipe, intake: Some((layout, intake)) })
+    }
+
+    pub fn stages(&self) -> bool {
+        matches!(self.intake, Some((_, Intake::Staged(_))))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::operation::lot::{Walk, first_records};
 use crate::operation::verdict::interpret;
 use crate::operation::{Errand, check_size};
 use crate::plugin::{Batch, Hook, Part, Stage};
-use crate::store::Filter;
+use crate::store::{Filter, Need};
 
 pub struct Destroyer {
     errand: Arc<Errand>,
@@ -59,6 +59,20 @@ impl Destroyer {
         let hooks = errand.hooks(rule, Stage::Destroy, &tables[0], &tables[1..].iter().collect::<Vec<_>>()).await?;
         let from = current_retention(errand, rule, lot)?.and_then(|retention| retention.from);
         Ok(Self { hooks, from, ..self })
+    }
+
+    /// All that will be read of the records: nothing, unless a hold, a plugin or a link asks for it.
+    async fn needs(&self) -> Result<Vec<Need>> {
+        let (lot, mut session) = (&self.walk.lot, self.errand.begin(Mode::Glance).await?);
+        let holds = self.catalog.holds(&mut *session).await?;
+        let asked = self.hooks.iter().flat_map(|hook| lot.sieve_roots(&hook.condition).possible);
+        let filters = holds.iter().flat_map(|hold| lot.held_by(hold)).chain(asked);
+        let mut needs: Vec<Need> = filters.map(|filter| Need { filter, columns: Vec::new() }).collect();
+        let shown = self.hooks.iter().flat_map(|hook| &hook.reads).map(|read| (read.table.clone(), read.names.clone()));
+        for (table, names) in traces::link_keys(&self.catalog, &mut *session).await?.into_iter().chain(shown) {
+            needs.extend(lot.layout.places_of(&table).map(|place| lot.need(place, &names)));
+        }
+        Ok(needs)
     }
 
     /// Takes the held ones out of `records`.
@@ -161,6 +175,8 @@ impl Job for Destroyer {
         let mut records = first_records(keys)?;
         let mut outcome = Outcome { taken: records.len(), ..Outcome::default() };
         let tally = &mut outcome.tally;
+        let _in_hand =
+            lot.fetch(&self.errand, &self.needs().await?, &mut records, tally).await?.for_transaction(records.len())?;
         for (n, hook) in self.hooks.iter().enumerate() {
             if n == 0 {
                 // A plugin may have side effects, so it does not hear of records that are held.

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::catalog::{Catalog, Links};
 use crate::database::Session;
-use crate::model::{Action, Condition, RecordId, Report};
+use crate::model::{Action, Condition, RecordId, Report, TableName};
 use crate::operation::Errand;
 use crate::operation::lot::Lot;
 use crate::store::Filter;
@@ -17,17 +17,21 @@ pub async fn forget(catalog: &Catalog, session: &mut dyn Session, lot: &Lot, rec
     catalog.forget_dangling(session, records).await?;
 
     // A row whose link was cleared before it was archived itself has its key in that link's entry.
-    let layouts = catalog.layouts(session).await?;
-    let cleared = layouts.iter().flat_map(|layout| &layout.relations).filter(|link| link.action == Action::Clear);
     let mut rows = HashMap::new();
-    for (table, key) in cleared.map(|link| (&link.child, &link.key)).collect::<BTreeSet<_>>() {
-        for place in lot.layout.places_of(table) {
+    for (table, key) in link_keys(catalog, session).await? {
+        for place in lot.layout.places_of(&table) {
             let filter = Filter { place, root_only: false, condition: Condition::TRUE };
-            let found = lot.read(session, &filter, records, key).await?;
-            rows.extend(found.iter().map(|row| (Links::digest(table, &row.values), row.record)));
+            let found = lot.read(session, &filter, records, &key).await?;
+            rows.extend(found.iter().map(|row| (Links::digest(&table, &row.values), row.record)));
         }
     }
     catalog.drop_links_from(session, &rows).await
+}
+
+/// Each table in which a link was ever cleared, with the columns by which the catalog knows its rows.
+pub async fn link_keys(catalog: &Catalog, session: &mut dyn Session) -> Result<BTreeSet<(TableName, Vec<String>)>> {
+    let relations = catalog.layouts(session).await?.into_iter().flat_map(|layout| layout.relations);
+    Ok(relations.filter(|link| link.action == Action::Clear).map(|link| (link.child, link.key)).collect())
 }
 
 /// Clears the ledger of keys, and the database's files of deleted bytes. The records are gone by

@@ -48,7 +48,7 @@ pub async fn refusals(
         if narrowed.is_empty() && target.parents.is_empty() {
             continue;
         }
-        let source = lot.shelf.source(place, records).await?;
+        let source = lot.shelf.source(session, place, records).await?;
         for (column, live) in narrowed {
             let archived = &source.columns[*column];
             let fits = dialect.fits(sql!["_rv_rows.", dialect.quote(&archived.name)], archived, live);
@@ -68,7 +68,7 @@ pub async fn refusals(
         for (key, parent) in target.live.references.iter().zip(&target.parents) {
             let Some(parent) = parent else { continue };
             let coming = match targets.tables.iter().position(|other| other.live.is_known_as(&key.parent)) {
-                Some(place) => Some((&targets.tables[place], lot.shelf.source(place, records).await?)),
+                Some(place) => Some((&targets.tables[place], lot.shelf.source(session, place, records).await?)),
                 None => None,
             };
             let Some(select) = orphans(dialect, (target, &source), key, parent, coming.as_ref()) else { continue };

@@ -119,7 +119,7 @@ async fn walks(
                 for lot in &lots {
                     found += lot.count(&mut *session, &lot.sieve(subject.name(), &condition).possible).await?;
                 }
-                if found == 0 {
+                if found == 0 && errand.stores.damage.is_empty() {
                     return nothing(format!("record with the key {key:?}"));
                 }
             }
@@ -164,8 +164,13 @@ impl Job for Restorer {
     async fn process(&self, keys: &[Key]) -> Result<Outcome> {
         let (lot, catalog, dialect) = (&self.walk.lot, &self.catalog, self.errand.database().dialect());
         let targets = Arc::clone(&*self.targets.lock().await);
-        let wanted = first_records(keys)?;
+        let mut wanted = first_records(keys)?;
         let mut outcome = Outcome { taken: wanted.len(), ..Outcome::default() };
+        let fetched = lot.fetch(&self.errand, &lot.need_everything(), &mut wanted, &mut outcome.tally).await?;
+        let _in_hand = fetched.for_transaction(wanted.len())?;
+        if wanted.is_empty() {
+            return Ok(outcome);
+        }
 
         let mut session = self.errand.begin(Mode::Shred).await?;
         catalog.enter(&mut *session).await?;
@@ -182,7 +187,7 @@ impl Job for Restorer {
         let refused = check::refusals(&mut *session, dialect, catalog, lot, &targets, &records).await?;
         if !refused.is_empty() {
             records.retain(|record| !refused.contains_key(record));
-            outcome.tally = Tally { gone: outcome.tally.gone, ..Tally::default() };
+            outcome.tally = Tally { gone: outcome.tally.gone, failed: outcome.tally.failed, ..Tally::default() };
             census = lot.measure(&mut *session, &records, &mut outcome.tally).await?;
         }
         for (record, reason) in refused {
@@ -229,7 +234,9 @@ impl Restorer {
 
         let mut inserts = Vec::new();
         for &place in &places {
-            inserts.push(targets.tables[place].insert(dialect, &self.walk.lot.shelf.source(place, records).await?));
+            inserts.push(
+                targets.tables[place].insert(dialect, &self.walk.lot.shelf.source(session, place, records).await?),
+            );
         }
         let mut counts = Vec::new();
         if order.is_some() {

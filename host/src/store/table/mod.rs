@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
-use super::{Batch, BatchPart, Intake, Receipt, Shelf, Store};
+use super::{Batch, BatchPart, Copier, Intake, Receipt, Shelf, Store};
 use crate::database::{Cargo, Database, Own, Session, Sql, sql};
 use crate::model::{Column, ErrorKind, Layout, Table, TableLayout, TableName, Value};
 
@@ -74,7 +74,7 @@ impl Store for TableStore {
         Ok(present)
     }
 
-    async fn prepare(&self, layout: &Layout, sources: &[&Table]) -> Result<Box<dyn Intake>> {
+    async fn prepare(&self, layout: &Layout, sources: &[&Table]) -> Result<Intake> {
         let mut archives = Vec::new();
         for (place, (table, source)) in layout.tables.iter().zip(sources).enumerate() {
             let archive = follow::follow(&*self.database, table, source, place == 0).await;
@@ -92,7 +92,11 @@ impl Store for TableStore {
             }
             archives.push(archive);
         }
-        Ok(Box::new(TableIntake { database: Arc::clone(&self.database), layout: layout.clone(), archives }))
+        Ok(Intake::Direct(Box::new(TableIntake {
+            database: Arc::clone(&self.database),
+            layout: layout.clone(),
+            archives,
+        })))
     }
 
     async fn shelf(&self, layout: &Layout) -> Result<Box<dyn Shelf>> {
@@ -127,7 +131,7 @@ struct TableIntake {
 }
 
 #[async_trait]
-impl Intake for TableIntake {
+impl Copier for TableIntake {
     async fn copy(&self, session: &mut dyn Session, batch: Batch<'_>) -> Result<Receipt> {
         let archived_at = batch.archived_at.strftime("%Y-%m-%d %H:%M:%S").to_string();
         for part in batch.parts {

@@ -208,7 +208,7 @@ impl Shelf for TableShelf {
         self.tally(session, |place| self.among(place, records), true).await
     }
 
-    async fn source(&self, place: usize, records: &[RecordId]) -> Result<Source> {
+    async fn source(&self, _: &mut dyn Session, place: usize, records: &[RecordId]) -> Result<Source> {
         let archive = &self.archives[place];
         let columns = self.columns(place, self.layout.tables[place].columns.iter().map(|column| &column.name))?;
         let names = Sql::join(columns.iter().map(|column| self.dialect().quote(&column.name)), ", ");

@@ -1,0 +1,36 @@
+//! A store of files takes its rows before the move commits, and the commit decides whether they count.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::Mover;
+use super::cut::Cut;
+use super::graph::Graph;
+use super::setup::Ready;
+use crate::database::Mode;
+use crate::model::Share;
+use crate::store::{Intake, Staged};
+
+/// A batch whose files are durable, and that is in no archive yet.
+pub struct StagedBatch {
+    pub batch: i64,
+    pub archived_at: Timestamp,
+    pub files: Box<dyn Staged>,
+}
+
+impl Mover {
+    /// `None` if there are no files to write.
+    pub(super) async fn stage(&self, ready: &Ready, graph: &Graph, cut: &Cut) -> Result<Option<StagedBatch>> {
+        let Some((layout, Intake::Staged(stager))) = ready.intake.as_ref().filter(|_| !cut.records.is_empty()) else {
+            return Ok(None);
+        };
+        // The rows carry their record ids, so the batch gets its number now, and stays empty until the move.
+        let (archived_at, mut session) = (Timestamp::now(), self.errand.begin(Mode::Write).await?);
+        let batch =
+            self.catalog.add_batch(&mut *session, layout, &self.errand.run, archived_at, &Share::default()).await?;
+        let draft = stager.register(&mut *session, batch).await?;
+        session.commit().await?;
+        let files = draft.write(cut.values(&ready.recipe, graph, &cut.ids(batch)), archived_at).await?;
+        Ok(Some(StagedBatch { batch, archived_at, files }))
+    }
+}
