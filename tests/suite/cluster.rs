@@ -11,12 +11,12 @@ use tokio::task::JoinHandle;
 
 use crate::support::*;
 
-suite!([postgres, mysql]: three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger);
-suite!(a_node_joins_a_run_which_then_accounts_for_its_share);
+suite!([postgres, mysql] x [table, s3]: three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger);
+suite!([sqlite, postgres, mysql] x [table, folder]: a_node_joins_a_run_which_then_accounts_for_its_share);
 suite!([sqlite] x [table]:
     the_ledger_in_postgres_conforms,
     an_embedder_supplies_the_ledger,
-    a_node_whose_rule_differs_takes_no_chunk_and_says_so,
+    a_node_whose_rule_or_store_differs_takes_no_chunk_and_says_so,
     a_run_outlives_the_loss_and_the_rollback_of_its_ledger,
     any_node_sees_and_cancels_a_run,
     a_service_joins_a_run_between_its_ticks_and_takes_it_over,
@@ -243,17 +243,22 @@ async fn an_embedder_supplies_the_ledger(site: Site) {
     assert!(!site.path(".rowvault/ledger").exists());
 }
 
-async fn a_node_whose_rule_differs_takes_no_chunk_and_says_so(site: Site) {
+async fn a_node_whose_rule_or_store_differs_takes_no_chunk_and_says_so(site: Site) {
     let mut cluster = Cluster::new(&site).await;
     site.helpdesk(20).await;
-    cluster.configure(&site, 5, 600_000, CLOSED_TICKETS);
+    let rule = format!("{CLOSED_TICKETS}store = 'cold'\n[stores.cold]\nurl = 'file:here'");
+    cluster.configure(&site, 5, 600_000, &rule);
     let producer = site.open().await;
     let (run, id) = start_paused(&producer, &mut cluster).await;
-    cluster.configure(&site, 5, 600_000, &CLOSED_TICKETS.replace("state = 'closed'", "id > 0"));
 
-    let other = site.rowvault(&["run"]).await.exits(0);
+    // A copy passes for the store itself.
+    std::fs::create_dir(site.path("there")).unwrap();
+    std::fs::copy(site.path("here/_rowvault.json"), site.path("there/_rowvault.json")).unwrap();
+    for (ours, theirs) in [("state = 'closed'", "id > 0"), ("file:here", "file:there")] {
+        cluster.configure(&site, 5, 600_000, &rule.replace(ours, theirs));
+        assert_contains(site.rowvault(&["run"]).await.exits(0).stdout, &format!("takes no chunks of run {id}"));
+    }
 
-    assert_contains(other.stdout, &format!("takes no chunks of run {id}"));
     producer.resume(None).await.unwrap();
     assert_eq!(run.await.unwrap().total().moved, 20);
     assert_eq!(cluster.int("SELECT count(DISTINCT node) FROM claim").await, 1);

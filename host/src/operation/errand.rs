@@ -236,14 +236,20 @@ impl Errand {
         Ok(report)
     }
 
-    /// Lends consumers to the run that this errand has joined.
+    /// Lends consumers to the run that this errand has joined. It settles too, since it may commit after the producer
+    /// has ended.
     pub(super) async fn help(
         &self,
         agenda: Agenda,
         catalog: Option<&Arc<Catalog>>,
         options: &RunOptions,
     ) -> Result<Report> {
-        self.context.engine.help(self.work(agenda, catalog, options), options).await
+        let rules = agenda.rules.clone();
+        let mut report = self.context.engine.help(self.work(agenda, catalog, options), options).await?;
+        if let Some(catalog) = catalog {
+            self.settle(catalog, &rules, &mut report).await;
+        }
+        Ok(report)
     }
 
     /// Runs jobs that change nothing, with a throwaway ledger and no brakes.

@@ -155,8 +155,8 @@ async fn help(errand: &Errand, offer: &Offer, rules: &[String], options: &RunOpt
                 let mut warnings = Vec::new();
                 if offer.terms.keep_keys && offer.terms.fingerprints.contains_key(name) {
                     let warning = format!(
-                        "this node takes no chunks of run {}: the rule, its plugins, the database or the version of \
-                         rowvault differ from the run's",
+                        "this node takes no chunks of run {}: the rule, its plugins, its store, the database or the \
+                         version of rowvault differ from the run's",
                         offer.run
                     );
                     tracing::warn!("rule {name}: {warning}");

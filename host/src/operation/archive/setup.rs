@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Mover, Recipe, advice};
 use crate::catalog::Catalog;
-use crate::config::{Rule, Schedule};
+use crate::config::{Location, Rule, Schedule};
 use crate::database::Mode;
 use crate::engine::RunOptions;
 use crate::model::{ErrorKind, Layout, Operation, Report};
@@ -83,7 +83,12 @@ pub async fn fingerprint(errand: &Errand, catalog: &Catalog, recipes: &[Recipe])
             destroy_schedule: None,
             ..recipe.rule.clone()
         };
-        digest.update(format!("{:?}", (rule, recipe.walk(), plugins)));
+        // One name can stand for different places on two nodes.
+        let store = errand.config().locate(&rule.store).map(|location| match location {
+            Location::Folder(path) => std::path::absolute(&path).unwrap_or(path).display().to_string(),
+            Location::S3 { bucket, prefix, options } => format!("{:?} {bucket} {prefix}", options.endpoint),
+        });
+        digest.update(format!("{:?}", (rule, recipe.walk(), plugins, store)));
     }
     Ok(hex::encode(digest.finalize()))
 }
