@@ -134,8 +134,6 @@ async fn a_cycle_of_two_tables_moves(site: Site) {
 
     assert_eq!((done.moved, done.kept_records()), (3, 1));
     assert_eq!(site.archived_ids("player").await, [1, 2, 3]);
-    // Records that need each other come back only in one transaction.
-    site.configure(&due("team", 2));
     site.assert_restores("old", &before).await;
 }
 

@@ -53,6 +53,11 @@ pub trait Database: Send + Sync {
     /// The name of the schema that [`TableName`] leaves out.
     fn default_schema(&self) -> &str;
 
+    /// Whether the other schemas are other applications' databases, and not parts of this one.
+    fn schemas_are_databases(&self) -> bool {
+        false
+    }
+
     /// `None` when there is no such table. A view or the like is described, with an obstacle.
     async fn describe(&self, table: &TableName) -> Result<Option<Table>>;
 

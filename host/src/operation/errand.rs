@@ -21,7 +21,7 @@ use crate::model::{ErrorKind, Operation, Report, RuleReport, Table, did_you_mean
 use crate::plugin::{self, Hook, Plugins, Purpose, Stage};
 
 /// How often to ask, a second apart, whether a commit whose answer was lost took effect.
-const INQUIRIES: u32 = 10;
+const INQUIRIES: u32 = 30;
 
 /// What lasts from one operation to the next.
 pub struct Context {

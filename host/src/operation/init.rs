@@ -39,6 +39,7 @@ struct Survey {
 pub async fn propose(database: &dyn Database, url_as_typed: &str) -> Result<String> {
     let mut summaries = database.tables().await?;
     summaries.retain(|summary| !is_own(&summary.name));
+    summaries.retain(|summary| summary.name.schema.is_none() || !database.schemas_are_databases());
     summaries.sort_by_key(|summary| (Reverse(summary.rows), summary.name.clone()));
 
     let (mut surveys, mut notes) = (Vec::new(), Vec::new());

@@ -213,7 +213,39 @@ pub async fn live_tables(errand: &Errand, layout: &Layout) -> Result<Vec<Option<
     if let (None, Some(rule)) = (&live[0], errand.config().rules.iter().find(|rule| rule.owns(layout))) {
         live[0] = errand.schema.resolve_if_present(&rule.table).await?;
     }
+    for place in 1..live.len() {
+        if live[place].is_none() {
+            live[place] = renamed(errand, layout, place, &live).await?;
+        }
+    }
     Ok(live)
+}
+
+/// What a related table that is gone is called now: the one that is new to the record, is linked
+/// to it by the same columns, and has all the same columns.
+async fn renamed(
+    errand: &Errand,
+    layout: &Layout,
+    place: usize,
+    live: &[Option<Arc<Table>>],
+) -> Result<Option<Arc<Table>>> {
+    let gone = &layout.tables[place];
+    let links: Vec<&Vec<String>> =
+        layout.relations.iter().filter(|link| link.child == gone.name).map(|link| &link.columns).collect();
+    let declared =
+        live.iter().flatten().flat_map(|parent| &parent.referenced_by).filter(|key| links.contains(&&key.columns));
+    let rules = errand.config().rules.iter().filter(|rule| rule.owns(layout));
+    let listed = rules.flat_map(|rule| &rule.related).filter(|relation| links.contains(&&relation.columns));
+    let names: Vec<String> =
+        declared.map(|key| key.child.to_string()).chain(listed.map(|relation| relation.table.clone())).collect();
+    for name in names {
+        let Some(table) = errand.schema.resolve_if_present(&name).await? else { continue };
+        let new = layout.relations.iter().all(|link| link.child != table.name);
+        if new && gone.columns.iter().all(|column| table.column(&column.name).is_some()) {
+            return Ok(Some(table));
+        }
+    }
+    Ok(None)
 }
 
 /// Some records of a lot, as a producer walks them.

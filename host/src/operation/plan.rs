@@ -142,15 +142,6 @@ impl Plan {
                     edge.columns.join(", ")
                 ));
             }
-            if edge.implicit
-                && edge.action == Action::Archive
-                && tree.reaches(edge.parent, Action::Delete)
-                && !recipe.rule.purge
-            {
-                self.notes.push(format!(
-                    "rows of {table} are archived while their parents in {parent} are deleted, so their records cannot be restored as they are: list {table} with the action \"delete\""
-                ));
-            }
             self.relations.push(PlannedRelation {
                 table,
                 columns: edge.columns.clone(),

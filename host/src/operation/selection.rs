@@ -8,7 +8,7 @@ use super::schema::resolve_column;
 use crate::config::{PluginUse, Rule};
 use crate::database::Session;
 use crate::model::{
-    Comparison, Condition, Count, ErrorKind, Literal, Lookup, ReasonCode, Table, TableName, Test, find_name,
+    Comparison, Condition, Count, ErrorKind, Kind, Literal, Lookup, ReasonCode, Table, TableName, Test, find_name,
 };
 use crate::plugin::{self, Stage};
 
@@ -123,6 +123,17 @@ impl Subject {
                 "the key of {table} is {key}: give {} values with commas between them",
                 self.key.len()
             ));
+        }
+        for (column, part) in self.table.pick(&self.key).iter().zip(&parts) {
+            match column.kind {
+                Kind::Int | Kind::Decimal if !rowvault_sdk::is_number(part) => {
+                    return wrong(format!("{table}.{} is a number, and {part:?} is not", column.name));
+                }
+                Kind::Bytes if !column.loose && !part.starts_with("\\x") => {
+                    return wrong(format!("{table}.{} holds bytes: write \\x and their hex digits", column.name));
+                }
+                _ => {}
+            }
         }
         let test = |(column, part)| Condition::test(column, Test::Compare(Comparison::Eq, Literal::Key(part)));
         Ok(Condition::all(self.key.iter().zip(parts).map(test)))

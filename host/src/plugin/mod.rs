@@ -11,6 +11,7 @@ mod http;
 mod plan;
 mod sandbox;
 mod source;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod wasi;
@@ -181,10 +182,11 @@ impl Plugins {
 
         let unusable = |cause| error(ErrorKind::Plugin, format!("its plan cannot be used: {cause}"));
         let (reads, changes) = view.check_access(&needs.access, stage).map_err(unusable)?;
-        let condition = match stage {
+        let mut condition = match stage {
             Stage::Archive => Condition::TRUE,
             Stage::Select | Stage::Destroy => condition::read(needs.condition, &view.table).map_err(unusable)?,
         };
+        spelling::respell(&mut condition, &view.table).map_err(|cause| error(ErrorKind::Config, cause))?;
         Ok(Hook {
             name: name.clone(),
             sha256: compiled.sha256.clone(),

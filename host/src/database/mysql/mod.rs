@@ -87,6 +87,10 @@ impl Database for MySql {
         Ok(rows.iter().map(summary).collect())
     }
 
+    fn schemas_are_databases(&self) -> bool {
+        true
+    }
+
     fn default_schema(&self) -> &str {
         &self.dialect.server.schema
     }

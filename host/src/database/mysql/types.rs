@@ -189,7 +189,7 @@ impl<'a> Type<'a> {
             (Enum(labels), _) => holds(longest(labels)),
             (Set(labels), _) => holds(labels.join(",").chars().count() as u64),
             (Date, Moment(_)) => wide.name == "datetime",
-            (Moment(digits), Moment(more)) => digits <= more && (self.name == wide.name || wide.name == "datetime"),
+            (Moment(digits), Moment(more)) => digits <= more && self.name == wide.name,
             (Time(digits), Time(more)) => digits <= more,
             (Packed, Packed) if wide.name == "geometry" => self.name != "vector",
             _ => self.name == wide.name && self.shape == wide.shape,

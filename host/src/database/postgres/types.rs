@@ -83,8 +83,8 @@ pub fn widens(narrow: &str, wide: &str) -> bool {
             ("text" | "character varying" | "character", "text" | "character varying")
             | ("character", "character")
             | ("bit" | "bit varying", "bit varying") => roomy(i64::MAX),
-            ("date", "timestamp without time zone" | "timestamp with time zone") => true,
-            ("timestamp without time zone", "timestamp with time zone") => roomy(6),
+            // Not into a type with a zone: the live rows got that of whoever altered the table.
+            ("date", "timestamp without time zone") => true,
             (narrow, wide) => narrow == wide && (narrow.starts_with("time") || narrow == "interval") && roomy(6),
         }
 }

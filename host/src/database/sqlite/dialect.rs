@@ -114,7 +114,18 @@ impl Dialect for SqliteDialect {
             (format!("_rv_parent.{}", self.quote(&parent.name)), self.column(child, &link.name))
         };
         // The parent stands on the left, so that its collation decides.
-        let mut on: Vec<String> = links.iter().map(sides).map(|(parent, link)| format!("{parent} = {link}")).collect();
+        let equal = |pair: &(Column, Column)| match (
+            Affinity::of(&pair.0.sql_type),
+            Affinity::of(&pair.1.sql_type),
+            sides(pair),
+        ) {
+            // A foreign key reads a number as the text that its parent would store. The second test is for the index.
+            (Affinity::Text, Affinity::Numeric | Affinity::Real | Affinity::None, (parent, link)) => {
+                format!("{parent} = +{link} AND ({parent} = {link} OR {link} = +CAST({parent} AS NUMERIC))")
+            }
+            (_, _, (parent, link)) => format!("{parent} = {link}"),
+        };
+        let mut on: Vec<String> = links.iter().map(equal).collect();
         // A number equals '7' and '07' alike, which no index of a text or untyped column can find.
         let mixed = |(parent, link): &&(Column, Column)| {
             Affinity::of(&parent.sql_type).is_numeric() && !Affinity::of(&link.sql_type).is_numeric()

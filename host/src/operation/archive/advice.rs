@@ -61,6 +61,17 @@ pub fn obstacles(recipe: &Recipe) -> Vec<String> {
             ));
         }
     }
+    let dropped = |table: usize| table != 0 && tree.moves(table) && !tree.reaches(table, Action::Archive);
+    for edge in tree.edges.iter().filter(|edge| edge.action == Action::Archive && edge.enforced && edge.child != 0) {
+        if dropped(edge.parent) && !rule.purge {
+            let (child, parent) = (&tree.tables[edge.child].name, &tree.tables[edge.parent].name);
+            let entry = tree.entry_for(edge.parent, edge.child, &edge.columns, "delete");
+            obstacles.push(format!(
+                "rows of {child} would be archived without their parents in {parent}, so no restore could put them \
+                 back: archive {parent} too, or list {entry}"
+            ));
+        }
+    }
     if !rule.fire_triggers {
         let fired = triggers(recipe).into_iter();
         obstacles.extend(

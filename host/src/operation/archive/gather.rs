@@ -297,8 +297,14 @@ impl<'a> Gatherer<'a> {
 
     async fn apply_holds(&mut self, catalog: &Catalog) -> Result<()> {
         for hold in catalog.holds(self.session).await? {
-            for (place, table) in self.recipe.tree.tables.iter().enumerate() {
-                if !table.is_known_as(&hold.table) {
+            // If its table is gone, any table that has its columns may be that one under a new name.
+            let tables = &self.recipe.tree.tables;
+            let stray = !tables.iter().any(|table| table.is_known_as(&hold.table))
+                && self.errand.schema.describe(&hold.table).await?.is_none();
+            for (place, table) in tables.iter().enumerate() {
+                let could_be_it =
+                    stray && hold.condition.columns().into_iter().all(|name| table.column(name).is_some());
+                if !table.is_known_as(&hold.table) && !could_be_it {
                     continue;
                 }
                 // A hold covers what it cannot rule out: its column may be gone, or of another type.

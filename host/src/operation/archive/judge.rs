@@ -33,6 +33,11 @@ pub async fn judge(recipe: &Recipe, graph: &Graph, now: Timestamp) -> Result<Jud
         subjects.retain(|&node| moving[node]);
         court.decide(hook, subjects).await?;
     }
+    for (place, part) in recipe.parts.iter().enumerate() {
+        for slot in part.blanked.iter().filter_map(|name| part.slot(name)) {
+            court.judgement.changes.extend(graph.of_table(place).into_iter().map(|node| ((node, slot), Value::Null)));
+        }
+    }
     Ok(court.judgement)
 }
 

@@ -43,6 +43,8 @@ pub struct Part {
     pub reads: Vec<String>,
     /// The columns that plugins may change.
     pub changed: Vec<String>,
+    /// Those of them that are archived as NULL: generated columns, which could give a changed value away.
+    pub blanked: Vec<String>,
     /// The columns by which a row whose link is cleared is found again.
     pub link_key: Vec<String>,
     /// The key by which rows are removed where a trigger could give them another address first.
@@ -143,6 +145,11 @@ impl Recipe {
                 changed.insert(name);
             }
         }
+        let generated =
+            table.columns.iter().filter(|column| column.generated && !changed.is_empty()).map(|column| &column.name);
+        part.blanked = generated.filter(|name| self.fixed_role(place, name).is_none()).cloned().collect();
+        changed.extend(part.blanked.iter().cloned());
+        reads.extend(part.blanked.iter().cloned());
         let cleared: Vec<&String> =
             self.tree.edges.iter().filter(|edge| edge.child == place).flat_map(|edge| &edge.cleared).collect();
         if !cleared.is_empty() {

@@ -19,7 +19,10 @@ pub fn resolve_retention(errand: &Errand, rule: &Rule, table: &Table) -> Result<
         matches!(kind, Kind::Date | Kind::Timestamp) || (loose && matches!(kind, Kind::Text | Kind::Other))
     };
     if !table.column(&name).is_some_and(|column| is_time(column.kind, column.loose)) {
-        let message = format!("retention cannot count from {}.{name}, which holds no dates", table.name);
+        let message = format!(
+            "retention cannot count from {}.{name}, which is no date or timestamp column: name one, or leave out `from` to count from the time of archiving",
+            table.name
+        );
         return Err(errand.config().error_at(&rule.name, typed, message));
     }
     Ok(Some(Retention { period: period.clone(), from: Some(name) }))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::target::{Target, Targets};
 use crate::catalog::{Catalog, Dangling};
 use crate::database::{Dialect, Session, Sql, sql};
-use crate::model::{ForeignKey, Reason, ReasonCode, RecordId, Table, TableName, Value};
+use crate::model::{Column, ErrorKind, ForeignKey, Kind, Reason, ReasonCode, RecordId, Table, TableName, Value};
 use crate::operation::lot::Lot;
 use crate::store::Source;
 
@@ -51,6 +51,13 @@ pub async fn refusals(
         let source = lot.shelf.source(session, place, records).await?;
         for (column, live) in narrowed {
             let archived = &source.columns[*column];
+            if archived.kind != Kind::Text && has_zone(archived) != has_zone(live) {
+                return Err(ErrorKind::Refused.error(format!(
+                    "{}.{} was archived as {} and is now {}, and there is no telling in which time zone it was \
+                     converted: convert the archive's column in the same way, or the live one back",
+                    target.live.name, live.name, archived.archive_type, live.archive_type
+                )));
+            }
             let fits = dialect.fits(sql!["_rv_rows.", dialect.quote(&archived.name)], archived, live);
             let select = sql![
                 "SELECT DISTINCT _rv_record FROM (",
@@ -150,6 +157,11 @@ fn orphans(
         coming.unwrap_or_default(),
         sql![" WHERE ", linked, " AND NOT EXISTS (SELECT 1 FROM ", dialect.from(parent), " WHERE ", live, ")"],
     ])
+}
+
+/// PostgreSQL's `timestamp with time zone`, or MySQL's `timestamp`.
+fn has_zone(column: &Column) -> bool {
+    !column.loose && column.archive_type.starts_with("timestamp") && !column.archive_type.contains("without")
 }
 
 fn record(value: &Value) -> Result<RecordId> {

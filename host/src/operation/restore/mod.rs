@@ -26,7 +26,9 @@ use crate::catalog::{Catalog, Departure, spell_records};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
 use crate::engine::{Deferred, Job, Outcome, RunOptions};
-use crate::model::{Census, Condition, ErrorKind, Key, Operation, ReasonCode, RecordId, Report, Tally, digest};
+use crate::model::{
+    Census, Condition, ErrorKind, Key, Operation, ReasonCode, RecordId, Report, Tally, batch_of, digest, records_of,
+};
 use crate::store::Filter;
 
 /// Which of a rule's records to bring back.
@@ -162,9 +164,34 @@ impl Job for Restorer {
     }
 
     async fn process(&self, keys: &[Key]) -> Result<Outcome> {
+        let mut outcome = self.restore(first_records(keys)?).await?;
+        if parents_first(&self.targets.lock().await.live()).is_none() {
+            // Records that refer to each other left in one batch, and can come back only together.
+            // They stay deferred: if this works their next turn finds them gone, and if not it says why.
+            let batches: BTreeSet<i64> =
+                outcome.deferred.iter().filter_map(|record| record.key[0].as_int()).map(batch_of).collect();
+            for batch in batches {
+                if let Ok(rest) = self.restore_rest_of(batch).await {
+                    outcome.tally.add(&Tally { gone: 0, failed: Vec::new(), ..rest.tally });
+                }
+            }
+        }
+        Ok(outcome)
+    }
+}
+
+impl Restorer {
+    /// Restores those of a batch's records that were asked for and are still archived.
+    async fn restore_rest_of(&self, batch: i64) -> Result<Outcome> {
+        let before = records_of(batch, batch).start() - 1;
+        let mut records = self.walk.records(&self.errand, before, super::MOST_ROWS as usize).await?;
+        records.retain(|&record| batch_of(record) == batch);
+        if records.len() < 2 { Ok(Outcome::default()) } else { self.restore(records).await }
+    }
+
+    async fn restore(&self, mut wanted: Vec<RecordId>) -> Result<Outcome> {
         let (lot, catalog, dialect) = (&self.walk.lot, &self.catalog, self.errand.database().dialect());
         let targets = Arc::clone(&*self.targets.lock().await);
-        let mut wanted = first_records(keys)?;
         let mut outcome = Outcome { taken: wanted.len(), ..Outcome::default() };
         let fetched = lot.fetch(&self.errand, &lot.need_everything(), &mut wanted, &mut outcome.tally).await?;
         let _in_hand = fetched.for_transaction(wanted.len())?;
@@ -215,9 +242,7 @@ impl Job for Restorer {
         self.errand.commit(catalog, session, entry).await?;
         Ok(outcome)
     }
-}
 
-impl Restorer {
     /// Parents first.
     async fn insert(
         &self,

@@ -97,28 +97,43 @@ fn successor<'a>(
 ) -> Result<Option<&'a Column>> {
     let qualified = format!("{}.{name}", table.name);
     match (live.column(name), rule.renamed_columns.get(&qualified)) {
-        (Some(column), None) => return Ok(Some(column)),
         // The name may be in use again. Rows that were archived with both columns mean the new one by it.
         (Some(column), Some(new)) if new.is_empty() || table.column(new).is_some() => return Ok(Some(column)),
         (None, Some(new)) if new.is_empty() => return Ok(None),
         (_, Some(new)) => {
             return Ok(live.column(&resolve_column(live, new).map_err(|error| errand.locate(rule, new, error))?));
         }
-        (None, None) => {}
+        (_, None) => {}
     }
-    let survives = |column: &&Column| table.column(&column.name).is_some() && live.column(&column.name).is_some();
+    let survives = |column: &&Column| {
+        column.name != name && table.column(&column.name).is_some() && live.column(&column.name).is_some()
+    };
     let place = |columns: &[Column], name: &str| {
         columns.iter().take_while(|column| column.name != name).filter(survives).count()
     };
     let could_be_it = |new: &&Column| {
-        let seen_apart = later.iter().any(|later| later.column(name).is_some() == later.column(&new.name).is_some());
+        let apart = |later: &&TableLayout| later.column(name).is_some() == later.column(&new.name).is_some();
+        let seen_apart = live.column(name).is_none() && later.iter().any(apart);
         table.column(&new.name).is_none()
             && !seen_apart
             && table.column(name).is_some_and(|old| old.kind == new.kind && !old.generated)
             && place(&live.columns, &new.name) == place(&table.columns, name)
     };
-    match live.columns.iter().find(could_be_it) {
-        None => Ok(None),
+    // A name that is in use again belongs to a column that was added at the end. Only MySQL, which
+    // has no row id, can also add one in front of the last.
+    let present = live.column(name);
+    let moved = place(&live.columns, name) > place(&table.columns, name);
+    let last = place(&live.columns, name) == live.columns.iter().filter(survives).count();
+    if present.is_some() && !(last && (moved || !live.row_id.is_empty())) {
+        return Ok(present);
+    }
+    match live.columns.iter().take_while(|column| column.name != name).find(could_be_it) {
+        None => Ok(present),
+        Some(new) if present.is_some() => Err(ErrorKind::Refused.error(format!(
+            "{0} stands where {qualified} was. If that was renamed and its name used again, give the rule \
+             renamed_columns = {{ {qualified:?} = {0:?} }}; if not, {{ {qualified:?} = {name:?} }}",
+            new.name
+        ))),
         Some(new) => Err(ErrorKind::Refused.error(format!(
             "{qualified} is gone, and {0} stands in its place. If it was renamed, give the rule \
              renamed_columns = {{ {qualified:?} = {0:?} }}; if it was dropped, {{ {qualified:?} = \"\" }}",

@@ -137,7 +137,7 @@ async fn a_type_widens_only_to_one_that_keeps_every_value() {
         ("binary(2)", "binary(3)", false),
         ("blob", "longblob", true),
         ("blob", "longtext", false),
-        ("timestamp(3)", "datetime(6)", true),
+        ("timestamp(3)", "datetime(6)", false),
         ("datetime", "timestamp", false),
         ("time(3)", "time(2)", false),
         ("enum('a','b')", "enum('a','c','b')", true),
