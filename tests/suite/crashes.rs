@@ -9,13 +9,13 @@ use rowvault::{AuditFilter, Stop};
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     a_kill_at_any_moment_leaves_each_record_in_one_place,
-    a_run_that_was_killed_is_reported_as_crashed_and_not_waited_for,
     a_signal_ends_the_run_after_the_chunks_under_way,
     two_processes_with_separate_ledgers_move_each_record_once,
 );
-suite!([postgres, mysql]: a_lost_commit_is_counted_once, a_run_outlives_cut_connections);
+suite!(a_run_that_was_killed_is_reported_as_crashed_and_not_waited_for);
+suite!([postgres, mysql] x [table, parquet]: a_lost_commit_is_counted_once, a_run_outlives_cut_connections);
 
 fn in_chunks_of(size: usize) -> String {
     format!("[properties]\n'glide.db.archive.chunk_size' = {size}\n{CLOSED_TICKETS}")

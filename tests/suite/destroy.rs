@@ -8,22 +8,24 @@ use rowvault::{Archiver, Destruction, RunOptions};
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     retention_counts_from_a_column_and_null_is_never_due,
     retention_counts_from_archiving_by_default,
-    a_rule_without_retention_keeps_its_records_for_ever,
     a_slip_from_years_to_days_destroys_nothing_until_shorten,
-    a_longer_retention_applies_at_once,
     retention_follows_a_renamed_column,
     a_preview_counts_and_changes_nothing,
     retain_keeps_matching_records_longer,
     a_plugin_that_fails_keeps_its_record,
-    a_purge_keeps_no_archive_and_asks_on_destroy,
     a_destroyed_record_leaves_no_trace,
-    a_purged_record_leaves_no_trace,
     a_destroyed_row_leaves_no_key_in_a_cleared_link,
 );
-suite!([sqlite, mysql]: a_date_that_cannot_be_read_is_never_due);
+suite!(
+    a_rule_without_retention_keeps_its_records_for_ever,
+    a_longer_retention_applies_at_once,
+    a_purge_keeps_no_archive_and_asks_on_destroy,
+    a_purged_record_leaves_no_trace,
+);
+suite!([sqlite, mysql] x [table, parquet]: a_date_that_cannot_be_read_is_never_due);
 suite!([sqlite]: a_log_that_could_not_be_emptied_is_reported_and_emptied_next_time);
 
 const FIVE_YEARS: &str = "retention = { for = '5y', from = 'closed_at' }\n";

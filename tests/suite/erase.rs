@@ -5,14 +5,14 @@ use rowvault::{Archiver, Erasure, ErrorKind, RunOptions, Selection};
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     a_record_is_erased_whole_before_it_is_due,
     the_receipt_counts_what_is_erased_held_retained_and_live,
     a_table_alone_is_erased_from_every_rule,
     an_erasure_on_a_masked_column_says_that_it_cannot_tell,
     matches_in_the_archive_of_a_rule_that_is_gone_are_reported,
-    a_request_that_could_erase_too_much_is_refused,
 );
+suite!(a_request_that_could_erase_too_much_is_refused);
 suite!([postgres]: erasing_by_the_name_of_a_partition_is_refused);
 
 async fn archived_with(site: &Site, settings: &str) -> Archiver {

@@ -6,15 +6,17 @@ use rowvault::{ErrorKind, RunOptions};
 
 use crate::support::*;
 
-suite!(
-    a_hold_on_a_child_keeps_its_record_from_archive_and_purge,
+suite!(every_store:
     a_hold_on_a_child_keeps_its_record_from_destroy_and_erase,
-    a_hold_covers_rows_that_match_later,
-    a_held_row_keeps_its_link,
     a_held_record_is_not_restored_without_some_of_its_values,
     a_hold_placed_during_a_run_binds_once_it_returns,
     a_hold_on_a_masked_column_covers_every_record_that_might_match,
     a_hold_on_a_column_that_is_gone_covers_every_record_that_might_match,
+);
+suite!(
+    a_hold_on_a_child_keeps_its_record_from_archive_and_purge,
+    a_hold_covers_rows_that_match_later,
+    a_held_row_keeps_its_link,
     a_released_hold_stays_on_record,
     a_hold_that_could_miss_its_rows_is_refused,
 );

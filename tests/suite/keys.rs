@@ -4,16 +4,15 @@ use rowvault::ReasonCode;
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     rows_with_no_key_move_with_their_twins,
     every_shape_of_key_moves_exactly_the_old_rows,
     a_unique_key_with_nulls_loses_no_row,
-    a_key_that_is_not_unique_takes_only_old_rows,
     a_reissued_key_makes_a_second_record,
     awkward_names_work,
-    long_names_never_share_an_archive,
 );
-suite!([postgres, mysql]: one_name_in_two_schemas_has_two_archives, partitions_keep_their_new_rows);
+suite!(a_key_that_is_not_unique_takes_only_old_rows, long_names_never_share_an_archive);
+suite!([postgres, mysql] x [table, parquet]: one_name_in_two_schemas_has_two_archives, partitions_keep_their_new_rows);
 
 async fn rows_with_no_key_move_with_their_twins(site: Site) {
     site.execute(

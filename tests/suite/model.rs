@@ -7,7 +7,7 @@ use rowvault::{Archiver, AuditFilter, Erasure, Selection};
 
 use crate::support::*;
 
-suite!(operations_and_crashes_agree_with_the_model);
+suite!(every_store: operations_and_crashes_agree_with_the_model);
 
 const TICKETS: i64 = 40;
 

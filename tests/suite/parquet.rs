@@ -185,7 +185,8 @@ async fn a_file_that_the_catalog_does_not_know_is_reported_and_stays(site: Site)
 }
 
 async fn any_table_name_gets_a_folder_of_its_own(site: Site) {
-    let names = ["../up", "_staging", "a/b", "a%2Fb", "a*[b]#1", "größe", "Mixed Case", "."];
+    let long = ["a", "b"].map(|end| "%".repeat(70) + end);
+    let names = ["../up", "_staging", "a/b", "a%2Fb", "a*[b]#1", "größe", "Mixed Case", ".", &long[0], &long[1]];
     let mut rules = String::new();
     for (n, name) in names.iter().enumerate() {
         site.execute(&format!("CREATE TABLE {0} (id INTEGER PRIMARY KEY); INSERT INTO {0} VALUES ({n})", quote(name)))
@@ -196,9 +197,19 @@ async fn any_table_name_gets_a_folder_of_its_own(site: Site) {
     site.run().await;
     let archiver = site.open().await;
     for (n, name) in (0..).zip(names) {
-        assert_eq!(site.archived_ids(name).await, [n], "{name}");
+        if name.len() < long[0].len() {
+            assert_eq!(site.archived_ids(name).await, [n], "{name}");
+        }
         assert_eq!(search(&archiver, &format!("r{n}"), Selection::All).await, [n]);
     }
+    assert_eq!(
+        std::fs::read_dir(site.path("archive"))
+            .unwrap()
+            .flatten()
+            .filter(|entry| entry.file_name().as_encoded_bytes()[0] != b'_')
+            .count(),
+        names.len()
+    );
     assert_settled(&site).await;
 }
 

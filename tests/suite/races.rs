@@ -4,12 +4,8 @@ use rowvault::ReasonCode;
 
 use crate::support::*;
 
-suite!(
-    what_is_committed_after_queueing_decides,
-    a_where_that_changes_its_mind_drops_no_child,
-    a_row_that_the_store_rejects_stays_and_the_others_move,
-    a_record_that_a_plugin_keeps_stays_and_the_others_move,
-);
+suite!(every_store: what_is_committed_after_queueing_decides, a_record_that_a_plugin_keeps_stays_and_the_others_move);
+suite!(a_where_that_changes_its_mind_drops_no_child, a_row_that_the_store_rejects_stays_and_the_others_move);
 suite!([postgres, mysql]:
     a_child_that_is_committed_as_its_parent_is_locked_is_archived,
     a_table_that_is_made_as_its_parent_is_locked_loses_no_row,

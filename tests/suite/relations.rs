@@ -4,22 +4,24 @@ use rowvault::{AuditFilter, ReasonCode};
 
 use crate::support::*;
 
-suite!(
-    unlisted_cascades_are_archived_at_every_depth,
-    a_restricting_child_keeps_only_its_own_parent,
+suite!(every_store:
     each_action_works_at_depth,
     a_chain_stays_whole_while_its_end_is_new_and_then_moves_in_one_run,
     a_cycle_of_two_tables_moves,
     a_row_that_is_reached_twice_is_archived_once,
+    children_with_no_key_move_with_their_twins,
+    a_cleared_self_reference_comes_back,
+);
+suite!(
+    unlisted_cascades_are_archived_at_every_depth,
+    a_restricting_child_keeps_only_its_own_parent,
     large_records_stay_whole_in_bounded_transactions,
     composite_and_polymorphic_links_take_only_their_own_rows,
     rows_that_no_where_picks_still_follow_their_foreign_key,
     a_link_to_a_unique_column_is_followed,
-    children_with_no_key_move_with_their_twins,
     a_cascade_into_another_rules_table_obeys_that_rule,
     a_parent_follows_the_children_that_another_rule_moves,
     a_purge_must_list_its_cascades,
-    a_cleared_self_reference_comes_back,
 );
 suite!([postgres] x [table]: a_key_whose_operator_is_out_of_sight_is_refused);
 

@@ -6,7 +6,7 @@ use rowvault::{Archiver, ErrorKind, Restoration, RunOptions};
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     records_come_back_by_key_query_run_or_all,
     a_wrong_request_gets_a_clear_message_and_changes_nothing,
     a_conflict_leaves_both_rows_and_the_rest_come_back,
@@ -15,9 +15,6 @@ suite!(
     a_chain_comes_back_whatever_its_order,
     cleared_links_are_set_again_only_where_still_null,
     a_link_waits_for_a_row_that_was_archived_meanwhile,
-    a_link_waits_for_a_parent_that_was_archived_again,
-    a_link_waits_until_its_row_is_no_longer_held,
-    a_sequence_that_fell_behind_is_moved_on,
     batches_of_older_schemas_come_back,
     a_narrowed_column_refuses_only_the_records_that_do_not_fit,
     a_renamed_column_is_never_taken_for_a_dropped_one,
@@ -25,7 +22,12 @@ suite!(
     a_later_row_with_a_restored_key_is_not_exempt,
     a_query_on_a_masked_column_restores_nothing_and_says_why,
 );
-suite!([sqlite]: a_key_that_dangled_before_archiving_comes_back_as_it_was);
+suite!(
+    a_link_waits_for_a_parent_that_was_archived_again,
+    a_link_waits_until_its_row_is_no_longer_held,
+    a_sequence_that_fell_behind_is_moved_on,
+);
+suite!([sqlite] x [table, parquet]: a_key_that_dangled_before_archiving_comes_back_as_it_was);
 
 const ASSETS: &str = "
     CREATE TABLE asset (id INTEGER PRIMARY KEY, ticket_id INTEGER,

@@ -5,7 +5,7 @@ use rowvault::Selection;
 
 use crate::support::*;
 
-suite!(random_schemas_come_back_as_they_were);
+suite!(every_store: random_schemas_come_back_as_they_were);
 
 async fn random_schemas_come_back_as_they_were(site: Site) {
     let seeds = std::env::var("ROWVAULT_TEST_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     added_dropped_and_reordered_columns_shift_nothing,
     a_widened_column_is_not_cut,
     a_column_renamed_to_another_letter_case_is_followed,

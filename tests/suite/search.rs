@@ -5,15 +5,15 @@ use rowvault::{ErrorKind, Selection, Value};
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     every_operator_finds_the_same_rows_live_and_archived,
     a_key_finds_the_whole_record,
     a_composite_key_is_a_line_of_csv,
     a_search_pages_through_all_that_matches,
     a_column_that_came_later_is_empty_in_older_records,
     a_masked_column_never_looks_like_no_match,
-    a_search_that_cannot_be_understood_is_an_error,
 );
+suite!(a_search_that_cannot_be_understood_is_an_error);
 
 /// Each query with the ids that it finds.
 const QUERIES: &[(&str, &[i64])] = &[

@@ -4,13 +4,13 @@ use rowvault::Selection;
 
 use crate::support::*;
 
-suite!(
+suite!(every_store:
     every_value_of_every_type_comes_back,
     a_blob_of_50_megabytes_comes_back,
     generated_and_hidden_columns_come_back_and_the_next_insert_works,
 );
-suite!([sqlite]: a_strict_table_keeps_its_storage_classes);
-suite!([postgres]: dropping_a_type_takes_no_archived_column_along);
+suite!([sqlite] x [table, parquet]: a_strict_table_keeps_its_storage_classes);
+suite!([postgres] x [table, parquet]: dropping_a_type_takes_no_archived_column_along);
 
 const EVERYTHING: &str = "[rules.all]\ntable = 'sample'\nwhere = 'id >= 0'";
 

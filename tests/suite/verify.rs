@@ -6,14 +6,16 @@ use rowvault::{AuditFilter, ErrorKind, RunOptions};
 
 use crate::support::*;
 
-suite!(
-    verify_changes_nothing_where_nothing_was_archived,
+suite!(every_store:
     verify_names_an_orphaned_archive_until_a_rule_takes_it_over,
     rules_that_share_a_table_touch_only_their_own_records,
+    status_counts_the_records_in_each_state,
+);
+suite!(
+    verify_changes_nothing_where_nothing_was_archived,
     verify_names_a_hold_whose_table_is_gone,
     a_newer_catalog_is_refused,
     the_audit_log_tells_who_did_what_and_holds_no_values,
-    status_counts_the_records_in_each_state,
 );
 suite!([sqlite, postgres, mysql] x [table]: verify_finds_rows_that_were_removed_or_added);
 

@@ -8,7 +8,8 @@ use rowvault::CancellationToken;
 
 use crate::support::*;
 
-suite!(no_committed_write_is_lost, no_committed_write_is_lost_while_a_plugin_judges);
+suite!(every_store: no_committed_write_is_lost);
+suite!(no_committed_write_is_lost_while_a_plugin_judges);
 suite!([sqlite]: a_slow_plugin_never_keeps_a_writer_out, a_record_that_changes_under_a_slow_plugin_is_judged_again);
 
 const TICKETS: i64 = 300;

@@ -28,7 +28,13 @@ pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -
                 layouts.iter().filter(|layout| rule.owns(layout) && errand.config().locate(&layout.store).is_some())
             {
                 let merges = errand.store(layout)?.merges(layout).await?;
-                jobs.extend(merges.into_iter().map(|merge| Compactor { rule: rule.name.clone(), merge }));
+                for (n, merge) in merges.into_iter().enumerate() {
+                    jobs.push(Compactor {
+                        rule: rule.name.clone(),
+                        walk: format!("layout {} merge {n}", layout.id),
+                        merge,
+                    });
+                }
             }
             Ok((jobs, Vec::new()))
         };
@@ -48,6 +54,7 @@ pub async fn run(errand: &Arc<Errand>, names: &[String], options: &RunOptions) -
 /// A job of one chunk with one key.
 struct Compactor {
     rule: String,
+    walk: String,
     merge: Box<dyn Merge>,
 }
 
@@ -58,7 +65,7 @@ impl Job for Compactor {
     }
 
     fn walk(&self) -> String {
-        "files".to_owned()
+        self.walk.clone()
     }
 
     async fn candidates(&self, after: Option<&Key>, _limit: usize) -> Result<Vec<Key>> {

@@ -68,9 +68,15 @@ impl Errand {
         Ok(holdings.into_iter().map(|((rule, _), layouts)| Holding { rule, layouts }).collect())
     }
 
-    /// Stops each rule that has files in a store which is not this database's to change.
+    /// Stops each rule that has records in a store which is not this database's to change.
     pub(super) async fn check_owners(&self, catalog: &Catalog, rules: &mut [RuleReport]) -> Result<()> {
-        for holding in self.holdings(catalog, rules).await? {
+        let mut holdings = self.holdings(catalog, rules).await?;
+        if !holdings.is_empty() {
+            let stock = catalog.stock(&mut *self.begin(Mode::Glance).await?).await?;
+            let has_records = |layout: &Layout| stock.get(&layout.id).is_some_and(|stock| stock.records > 0);
+            holdings.retain(|holding| holding.layouts.iter().any(has_records));
+        }
+        for holding in holdings {
             let checked = async { self.store(&holding.layouts[0])?.check_owner().await };
             if let Err(error) = checked.await {
                 rules[holding.rule].error = Some(format!("{error:#}"));

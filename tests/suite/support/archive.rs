@@ -19,7 +19,8 @@ impl Store {
     pub fn named(name: &str) -> Self {
         match name {
             "table" => Self::Table,
-            "folder" => Self::Folder,
+            "parquet" if std::env::var_os("ROWVAULT_TEST_S3").is_some() => Self::S3,
+            "folder" | "parquet" => Self::Folder,
             "s3" => Self::S3,
             _ => panic!("no store is called {name}"),
         }

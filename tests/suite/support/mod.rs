@@ -5,7 +5,7 @@
 //!
 //! suite!(closed_tickets_move);            // closed_tickets_move::sqlite::table, ::postgres::table, …
 //! suite!([postgres, mysql]: a, b);        // only on these databases
-//! suite!(every_store: d);                 // on every pair of database and store
+//! suite!(every_store: d);                 // in ar_ tables and in Parquet: a folder, or S3 if ROWVAULT_TEST_S3 is set
 //! suite!([sqlite] x [table]: c);          // and only in these stores
 //!
 //! async fn closed_tickets_move(site: Site) {
@@ -54,7 +54,7 @@ pub use self::{
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 macro_rules! suite {
-    (every_store: $($test:ident),+ $(,)?) => { suite!([sqlite, postgres, mysql] x [table, folder, s3]: $($test),+); };
+    (every_store: $($test:ident),+ $(,)?) => { suite!([sqlite, postgres, mysql] x [table, parquet]: $($test),+); };
     ($databases:tt x $stores:tt: $($test:ident),+ $(,)?) => {
         $(mod $test { suite!(@databases $test $databases $stores); })+
     };

@@ -72,9 +72,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Whether it holds rows that have been restored or destroyed.
+    /// Whether it holds rows that have been restored or destroyed, or none at all.
     pub fn is_stale(&self) -> bool {
-        self.state.is_archive() && self.left < self.pack.records
+        self.state.is_archive() && self.left < self.pack.records.max(1)
     }
 }
 

@@ -24,6 +24,9 @@ const LONGEST_STAGING: i64 = 3600;
 /// How often to start again when another process gets in the way, or the store does not answer.
 const TRIES: u32 = 5;
 
+/// The room of a replaced file of this size is freed at once.
+const WORTH_FREEING: u64 = 8 << 20;
+
 const PUBLISHED_AT_ONCE: usize = 8;
 
 impl Vault {
@@ -97,7 +100,10 @@ impl Vault {
         for Entry { pack, .. } in mixed {
             match self.replace(deed, layout, &[pack], Effort::Thorough).await {
                 Err(error) if error.is::<Damaged>() => outcome = Err(error),
-                other => drop(other?),
+                Err(error) => return Err(error),
+                // So that a destruction does not need room for a second copy of the archive.
+                Ok(new) if new.size() > WORTH_FREEING => self.roll_forward(deed, &[layout.id]).await?,
+                Ok(_) => {}
             }
         }
         outcome
