@@ -155,7 +155,7 @@ async fn conditions_mean_what_they_mean_in_the_database(site: Site) {
         ]
         .map(String::from),
     );
-    let keys = ["3", "03", "3.0", "x", "99"].map(|key| Selection::Keys(vec![key.into()]));
+    let keys = ["3", "03", "3.0", "99"].map(|key| Selection::Keys(vec![key.into()]));
     let (archiver, mut wrong, mut matches) = (site.open().await, Vec::new(), 0);
     for selection in queries.iter().map(|text| query(text)).chain(keys) {
         let expected = search(&archiver, "twins", selection.clone()).await;

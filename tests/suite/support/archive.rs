@@ -42,6 +42,7 @@ impl Site {
             let wanted = is_rule && !has("store") && !has("purge = true");
             if wanted { format!("{section}\nstore = '{store}'") } else { section.to_owned() }
         };
+        let toml = toml.lines().map(str::trim_start).collect::<Vec<_>>().join("\n");
         let toml = toml.split("\n[").map(add).collect::<Vec<_>>().join("\n[");
         if self.store == Store::Folder {
             return toml;

@@ -11,7 +11,6 @@ static OUTSIDER: LazyLock<Mutex<(Child, BufReader<ChildStdout>)>> = LazyLock::ne
     let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests");
     let mut python = Command::new(format!("{tests}/python"));
     python.arg(format!("{tests}/suite/support/outsider.py")).stdin(Stdio::piped()).stdout(Stdio::piped());
-    #[expect(clippy::zombie_processes, reason = "it outlives the tests by a moment")]
     let mut child = python.spawn().unwrap();
     let answers = BufReader::new(child.stdout.take().unwrap());
     Mutex::new((child, answers))

@@ -175,7 +175,7 @@ impl Draft for Arrival {
             writer.write_rows(layout, rows, archived_at).await?;
             writer.finish().await
         };
-        let writing: Vec<_> = tables.iter().map(|rows| write(rows)).collect();
+        let writing: Vec<_> = tables.iter().map(write).collect();
         // Each to its end, so that no file comes into being after the cleanup that follows an error.
         self.pack.files = futures_util::future::join_all(writing).await.into_iter().collect::<Result<_>>()?;
         failpoint::reach("verified")?;
