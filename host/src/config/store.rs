@@ -56,7 +56,7 @@ impl StoreEntry {
         let rest = self.url.strip_prefix("s3://").ok_or("must be \"file:FOLDER\" or \"s3://BUCKET/PREFIX\"")?;
         let (bucket, prefix) = rest.trim_end_matches('/').split_once('/').unwrap_or((rest.trim_end_matches('/'), ""));
         if bucket.is_empty() || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
-            return Err("needs just a bucket's name after s3://: keys and endpoints go under [stores.NAME]");
+            return Err("must start with just the bucket's name: keys and endpoints go under [stores.NAME]");
         }
         if prefix.contains('?') || (!prefix.is_empty() && prefix.split('/').any(|part| matches!(part, "" | "." | "..")))
         {
