@@ -15,6 +15,8 @@
 mod archiver;
 mod catalog;
 pub mod config;
+#[cfg(all(feature = "parquet", feature = "sqlite"))]
+pub mod conformance;
 mod database;
 mod engine;
 pub mod ledger;
@@ -32,6 +34,8 @@ pub use model::{
     Count, Error, ErrorKind, Kind, Operation, Period, Reason, ReasonCode, Report, RuleReport, Stop, TableName, Tally,
     Value,
 };
+#[cfg(feature = "parquet")]
+pub use object_store;
 pub use operation::Selection;
 pub use operation::archive::trial::{ChangedValue, Trial, TrialFilter, TrialRecord, TrialVerdict};
 pub use operation::destroy::Destruction;

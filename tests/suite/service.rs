@@ -69,6 +69,8 @@ async fn every_operation_works_over_http(site: Site) {
     service.try_get(&format!("rules/tickets/records/{record}")).await.json(404);
     service.post("rules/tickets/restore", json!({ "record": record })).await.json(400);
 
+    assert_eq!(service.run("compact", json!({})).await["report"]["operation"], "compact");
+
     let hold = service.post("holds", json!({ "name": "case 7", "table": "ticket", "query": "id=1" })).await.json(200);
     assert_eq!(hold["archived_rows"], 1);
     let erasure = json!({ "table": "ticket", "query": "idIN1,3", "confirm": "erase" });

@@ -13,6 +13,9 @@ pub struct StoreEntry {
     /// `file:FOLDER` or `s3://BUCKET/PREFIX`.
     pub url: String,
     pub s3: S3Options,
+    /// Takes the place of `url`.
+    #[cfg(feature = "parquet")]
+    pub(super) objects: Option<std::sync::Arc<dyn object_store::ObjectStore>>,
 }
 
 /// What is left out comes from the usual `AWS_` variables. Not `Debug`, for it holds secrets.
@@ -34,16 +37,32 @@ pub struct S3Options {
 #[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub(crate) enum Location {
     Folder(PathBuf),
-    S3 { bucket: String, prefix: String, options: Box<S3Options> },
+    S3 {
+        bucket: String,
+        prefix: String,
+        options: Box<S3Options>,
+    },
+    #[cfg(feature = "parquet")]
+    Custom(std::sync::Arc<dyn object_store::ObjectStore>),
 }
 
 impl StoreEntry {
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), s3: S3Options::default() }
+        Self { url: url.into(), ..Self::default() }
+    }
+
+    /// Keeps the files in an embedder's own storage. A write must be durable once it has returned.
+    #[cfg(feature = "parquet")]
+    pub fn custom(objects: std::sync::Arc<dyn object_store::ObjectStore>) -> Self {
+        Self { objects: Some(objects), ..Self::default() }
     }
 
     /// The error never repeats the URL, into which somebody may have put a key.
     pub(crate) fn locate(&self, folder: &Path) -> Result<Location, &'static str> {
+        #[cfg(feature = "parquet")]
+        if let Some(objects) = &self.objects {
+            return Ok(Location::Custom(objects.clone()));
+        }
         if self.url.contains(char::is_control) {
             return Err("has a control character: put a path with backslashes in 'single quotes'");
         }

@@ -64,6 +64,7 @@ fn routes() -> Vec<Route> {
         route(POST, "/api/v1/destroy", Admin, work::destroy),
         route(POST, "/api/v1/erase/preview", ReadOnly, work::preview_erase),
         route(POST, "/api/v1/erase", Admin, work::erase),
+        route(POST, "/api/v1/compact", Admin, work::compact),
         route(GET, "/api/v1/holds", ReadOnly, holds::list),
         route(POST, "/api/v1/holds", Admin, holds::add),
         route(POST, "/api/v1/holds/release", Admin, holds::release),

@@ -86,6 +86,8 @@ pub async fn fingerprint(errand: &Errand, catalog: &Catalog, recipes: &[Recipe])
         // One name can stand for different places on two nodes.
         let store = errand.config().locate(&rule.store).map(|location| match location {
             Location::Folder(path) => std::path::absolute(&path).unwrap_or(path).display().to_string(),
+            #[cfg(feature = "parquet")]
+            Location::Custom(objects) => objects.to_string(),
             Location::S3 { bucket, prefix, options } => format!("{:?} {bucket} {prefix}", options.endpoint),
         });
         digest.update(format!("{:?}", (rule, recipe.walk(), plugins, store)));

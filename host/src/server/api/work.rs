@@ -31,6 +31,21 @@ pub async fn run(State(service): Shared, Extension(token): Caller, Body(request)
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Compact {
+    rules: Vec<String>,
+    reason: Reason,
+}
+
+pub async fn compact(State(service): Shared, Extension(token): Caller, Body(request): Body<Compact>) -> Reply {
+    let (archiver, Compact { rules, reason }) = (service.archiver_for(&token), request);
+    start(&service, "compact", reason.0, |options| async move {
+        archiver.compact(&rules, &options).await.map(Outcome::Report)
+    })
+    .await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Restore {
     keys: Option<Vec<String>>,
     query: Option<String>,

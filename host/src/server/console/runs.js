@@ -6,7 +6,7 @@ import {
   select, sum, table, value,
 } from "./ui.js";
 
-const MOVED = { archive: "Archived", restore: "Restored", destroy: "Destroyed", erase: "Erased" };
+const MOVED = { archive: "Archived", restore: "Restored", destroy: "Destroyed", erase: "Erased", compact: "Merged" };
 const STOPS = { pass_limit: "one pass done", time_limit: "out of time", outside_window: "outside its hours" };
 const CHUNK_TONES = { waiting: null, running: "busy", done: "good", error: "bad", cancelled: "warn" };
 

@@ -83,6 +83,9 @@ impl Bucket {
                 let objects = Arc::new(PrefixStore::new(files, Path::from_absolute_path(&folder)?));
                 Ok(Self { objects, shown: folder.display().to_string(), folder: Some(folder) })
             }
+            Location::Custom(objects) => {
+                Ok(Self { objects: Arc::clone(objects), folder: None, shown: objects.to_string() })
+            }
             #[cfg(feature = "s3")]
             Location::S3 { bucket, prefix, options } => {
                 let objects = Arc::new(PrefixStore::new(super::s3::client(bucket, options)?, Path::parse(prefix)?));
