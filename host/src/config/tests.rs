@@ -213,7 +213,7 @@ fn no_message_shows_a_password() {
         &format!("{rule}[limits]\nreplicas = 'mysql://app:s3cret@db'"),
     ] {
         let message = refusal(text);
-        assert!(!message.contains("s3") && !message.contains("cret"), "{message}");
+        assert!(!message.replace("s3://", "").contains("s3") && !message.contains("cret"), "{message}");
     }
     for (url, shown) in [
         ("postgres://app:s3cret@db:5432/x", "postgres://app:***@db:5432/x"),

@@ -137,7 +137,7 @@ impl Database for Sqlite {
     }
 
     async fn scrub(&self) -> Result<()> {
-        let writer = Arc::clone(&self.writer).lock_owned().await;
+        let mut writer = Arc::clone(&self.writer).lock_owned().await;
         blocking(move || writer.empty_log()).await
     }
 }

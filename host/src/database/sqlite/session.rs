@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::sync::OwnedMutexGuard;
 
@@ -42,14 +42,30 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let connection = self.connection();
-        // Should this fail, the writer's next BEGIN fails too, and so nothing half done commits.
-        let clean = !connection.in_transaction() || connection.batch("ROLLBACK").is_ok();
         match self {
             Self::Writer(writer) => writer.release(),
-            Self::Reader(connection, pool) => connection.take().filter(|_| clean).into_iter().for_each(|c| pool.put(c)),
+            Self::Reader(connection, pool) => {
+                let clean =
+                    |connection: &Connection| !connection.in_transaction() || connection.batch("ROLLBACK").is_ok();
+                connection.take().filter(clean).into_iter().for_each(|connection| pool.put(connection));
+            }
         }
     }
+}
+
+/// Goes to the back of the writer's queue, so that the sessions in it share the commit.
+async fn commit_together(mut link: Link) -> Result<()> {
+    let Link::Writer(writer) = &mut link else { return Ok(()) };
+    let (queue, fate) = (Arc::clone(OwnedMutexGuard::mutex(writer)), writer.accept()?);
+    drop(link);
+    let mut writer = queue.lock_owned().await;
+    blocking(move || {
+        if fate.get().is_none() {
+            writer.commit();
+        }
+        Ok(fate.get().context("the commit was not made")?.clone()?)
+    })
+    .await
 }
 
 pub struct SqliteSession {
@@ -141,16 +157,14 @@ impl Session for SqliteSession {
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        match self.mode {
-            Mode::Glance => Ok(()),
-            _ => self.with(|connection| connection.batch("COMMIT")).await,
-        }
+        let link = self.link.take().context("the transaction has already been rolled back")?;
+        // A task of its own, since accepted work holds the write lock until somebody commits it.
+        tokio::spawn(commit_together(link)).await?
     }
 
-    async fn rollback(mut self: Box<Self>) {
+    async fn rollback(self: Box<Self>) {
         if matches!(self.mode, Mode::Write | Mode::Shred) {
-            // If this fails, dropping the link tries again.
-            let _ = self.with(|connection| connection.batch("ROLLBACK")).await;
+            let _ = tokio::task::spawn_blocking(move || drop(self)).await;
         }
     }
 }

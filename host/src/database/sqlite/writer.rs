@@ -3,13 +3,18 @@
 //! SQLite keeps no queue for its write lock. A waiting writer polls, in the end every 100 ms, so
 //! transactions that follow each other closely would starve it. The writer therefore works in
 //! turns, and between two turns leaves the lock free for longer than that.
+//!
+//! Much of a commit's cost is rewriting index pages that the next would rewrite again. So each
+//! session is a savepoint, and those that are waiting for the writer share one commit. None is told
+//! of success before that commit is durable.
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::connection::{Connection, File};
-use crate::model::ErrorKind;
+use crate::model::{Error, ErrorKind};
 
 const GAP: Duration = Duration::from_millis(110);
 const TURN_ALONE: Duration = Duration::from_secs(1);
@@ -18,6 +23,12 @@ const TURN_IN_COMPANY: Duration = Duration::from_millis(60);
 /// How long after someone else's commit they are taken to be still about.
 const COMPANY_LASTS: Duration = Duration::from_secs(2);
 
+/// No session joins a transaction that is older than this.
+const SHARED_FOR: Duration = Duration::from_millis(100);
+
+/// What became of a shared commit, once that is known.
+pub type Fate = Arc<OnceLock<Result<(), Error>>>;
+
 pub struct Writer {
     pub connection: Connection,
     lock_timeout: Duration,
@@ -25,6 +36,10 @@ pub struct Writer {
     released: Instant,
     data_version: Option<i64>,
     company_seen: Option<Instant>,
+    locked: Instant,
+    in_session: bool,
+    /// Set while the transaction holds the work of sessions that wait for its commit.
+    pending: Option<Fate>,
 }
 
 impl Writer {
@@ -35,18 +50,41 @@ impl Writer {
         // EXTRA is FULL, and also makes the removal of a rollback journal durable.
         connection.batch(
             "PRAGMA foreign_keys = OFF; PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA;
-             PRAGMA fullfsync = ON; PRAGMA cache_size = -49152; PRAGMA wal_autocheckpoint = 0",
+             PRAGMA fullfsync = ON; PRAGMA cache_size = -49152; PRAGMA wal_autocheckpoint = 0;
+             PRAGMA temp_store = MEMORY",
         )?;
         let (now, lock_timeout) = (Instant::now(), file.options.lock_timeout);
-        Ok(Self { connection, lock_timeout, turn_began: now, released: now, data_version: None, company_seen: None })
+        Ok(Self {
+            connection,
+            lock_timeout,
+            turn_began: now,
+            released: now,
+            data_version: None,
+            company_seen: None,
+            locked: now,
+            in_session: false,
+            pending: None,
+        })
     }
 
     pub fn begin(&mut self) -> Result<()> {
         let in_company = self.company_seen.is_some_and(|seen| seen.elapsed() < COMPANY_LASTS);
+        if in_company || self.locked.elapsed() > SHARED_FOR {
+            self.commit();
+        }
+        self.in_session = true;
+        if self.pending.is_none() {
+            self.open_transaction(in_company)?;
+        }
+        self.connection.batch("SAVEPOINT session")
+    }
+
+    fn open_transaction(&mut self, in_company: bool) -> Result<()> {
         if self.turn_began.elapsed() > if in_company { TURN_IN_COMPANY } else { TURN_ALONE } {
             self.give_way()?;
         }
         self.lock()?;
+        self.locked = Instant::now();
         let version = self.connection.int("PRAGMA data_version")?;
         if self.data_version.replace(version).is_some_and(|before| before != version) {
             self.company_seen = Some(Instant::now());
@@ -54,7 +92,40 @@ impl Writer {
         Ok(())
     }
 
+    /// Ends the session, and leaves its work to the next [`commit`](Self::commit).
+    pub fn accept(&mut self) -> Result<Fate> {
+        self.connection.batch("RELEASE session")?;
+        self.in_session = false;
+        Ok(Arc::clone(self.pending.get_or_insert_default()))
+    }
+
+    /// Commits all that was accepted.
+    pub fn commit(&mut self) {
+        if self.pending.is_some() {
+            let committed = self.connection.batch("COMMIT");
+            self.end(committed);
+        }
+    }
+
+    /// Undoes a session that was not accepted.
     pub fn release(&mut self) {
+        if !std::mem::take(&mut self.in_session) {
+            return;
+        }
+        // Some errors end the whole transaction, and the savepoint with it.
+        if self.pending.is_none() || self.connection.batch("ROLLBACK TO session; RELEASE session").is_err() {
+            self.end(Err(ErrorKind::Locked.error("the transaction was rolled back together with another")));
+        }
+    }
+
+    fn end(&mut self, outcome: Result<()>) {
+        if self.connection.in_transaction() {
+            // Should this fail, the next BEGIN fails too, and so nothing half done commits.
+            let _ = self.connection.batch("ROLLBACK");
+        }
+        if let Some(fate) = self.pending.take() {
+            fate.get_or_init(|| outcome.map_err(Error::from));
+        }
         self.released = Instant::now();
     }
 
@@ -82,7 +153,8 @@ impl Writer {
         locked
     }
 
-    pub fn empty_log(&self) -> Result<()> {
+    pub fn empty_log(&mut self) -> Result<()> {
+        self.commit();
         // The bulk of the copying is done first, without the write lock.
         self.connection.int("PRAGMA wal_checkpoint(PASSIVE)")?;
         match self.connection.int("PRAGMA wal_checkpoint(TRUNCATE)")? {
@@ -92,5 +164,54 @@ impl Writer {
                  run again when that transaction has ended",
             )),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::database::Options;
+
+    fn writer(folder: &tempfile::TempDir) -> Writer {
+        let path = folder.path().join("test.db");
+        rusqlite::Connection::open(&path).unwrap().execute_batch("CREATE TABLE t (n UNIQUE)").unwrap();
+        Writer::open(&File::find(path.to_str().unwrap(), &Options::default()).unwrap()).unwrap()
+    }
+
+    /// Begins a session that shares the open transaction, however slow the machine.
+    fn join(writer: &mut Writer, statement: &str) -> Result<()> {
+        writer.locked = Instant::now() + Duration::from_secs(60);
+        writer.begin()?;
+        writer.connection.batch(statement)
+    }
+
+    #[test]
+    fn a_session_that_gives_up_undoes_only_its_own_work() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = writer(&folder);
+        join(&mut writer, "INSERT INTO t VALUES (1)").unwrap();
+        let fate = writer.accept().unwrap();
+        join(&mut writer, "INSERT INTO t VALUES (2)").unwrap();
+        writer.release();
+        assert!(fate.get().is_none());
+
+        writer.commit();
+
+        assert!(fate.get().unwrap().is_ok() && !writer.connection.in_transaction());
+        assert_eq!(writer.connection.int("SELECT sum(n) FROM t").unwrap(), 1);
+    }
+
+    #[test]
+    fn an_error_that_ends_the_transaction_fails_all_who_shared_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut writer = writer(&folder);
+        join(&mut writer, "INSERT INTO t VALUES (1)").unwrap();
+        let fate = writer.accept().unwrap();
+
+        join(&mut writer, "INSERT OR ROLLBACK INTO t VALUES (1)").unwrap_err();
+        writer.release();
+
+        assert!(fate.get().unwrap().is_err());
+        assert_eq!(writer.connection.int("SELECT count(*) FROM t").unwrap(), 0);
     }
 }
