@@ -114,9 +114,14 @@ fn successor<'a>(
     let could_be_it = |new: &&Column| {
         let apart = |later: &&TableLayout| later.column(name).is_some() == later.column(&new.name).is_some();
         let seen_apart = live.column(name).is_none() && later.iter().any(apart);
+        // While the name is still there, it takes the very same definition to cast doubt on it.
+        let alike = |old: &Column| match live.column(name) {
+            Some(_) => old.sql_type == new.sql_type && old.nullable == new.nullable,
+            None => old.kind == new.kind,
+        };
         table.column(&new.name).is_none()
             && !seen_apart
-            && table.column(name).is_some_and(|old| old.kind == new.kind && !old.generated)
+            && table.column(name).is_some_and(|old| alike(old) && !old.generated)
             && place(&live.columns, &new.name) == place(&table.columns, name)
     };
     // A name that is in use again belongs to a column that was added at the end. Only MySQL, which
