@@ -12,6 +12,7 @@ use crate::catalog::Catalog;
 use crate::config::replace_passwords;
 use crate::database::{self, Database, Mode};
 use crate::engine::{Control, Signal};
+use crate::model::ErrorKind;
 
 /// Replicas that were within their lag are trusted for this long.
 const LAG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -98,7 +99,13 @@ impl Control for Brakes {
 
     async fn book(&self, cost: Duration) -> Result<Duration> {
         let mut session = self.context.database.begin(Mode::Write).await?;
-        let wait = self.catalog.book(&mut *session, cost).await?;
+        let wait = match self.catalog.book(&mut *session, cost).await {
+            // A node that froze while booking must not stop the others, which then pay as if all were busy.
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Locked => {
+                return Ok(cost.mul_f64(self.context.config.properties.max_consumer_workers as f64));
+            }
+            wait => wait?,
+        };
         session.commit().await?;
         Ok(wait)
     }

@@ -54,7 +54,7 @@ pub async fn refusals(
             if archived.kind != Kind::Text && has_zone(archived) != has_zone(live) {
                 return Err(ErrorKind::Refused.error(format!(
                     "{}.{} was archived as {} and is now {}, and there is no telling in which time zone it was \
-                     converted: convert the archive's column in the same way, or the live one back",
+                     converted: convert the ar_ table's column in the same way, or the live one back until this is restored",
                     target.live.name, live.name, archived.archive_type, live.archive_type
                 )));
             }
