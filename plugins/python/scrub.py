@@ -11,10 +11,10 @@ class Scrub:
     reads = ["subject"]
     changes = ["comment.body"]
 
-    def __init__(self, unless):
+    def __init__(self, unless: str) -> None:
         self.unless = unless.lower()
 
-    def archive(self, ticket):
+    def archive(self, ticket: rowvault.Record) -> object:
         if self.unless in ticket["subject"].lower():
             return rowvault.keep(f"it mentions {self.unless}")
         for comment in ticket.related("comment"):

@@ -18,5 +18,7 @@ pub use layout::{
 pub use name::{Lookup, did_you_mean, find_name};
 pub use period::Period;
 pub use report::{Count, Operation, Reason, ReasonCode, Report, RuleReport, Stop, Tally};
-pub use schema::{Column, Event, ForeignKey, Index, Kind, MissingGrants, OnDelete, Table, TableName, Trigger};
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub use schema::MissingGrants;
+pub use schema::{Column, Event, ForeignKey, Index, Kind, OnDelete, Table, TableName, Trigger};
 pub use value::{Key, Row, Value, digest};
