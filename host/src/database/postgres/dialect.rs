@@ -87,6 +87,26 @@ impl PostgresDialect {
         sql!["(", self.select_lists(addresses.chain(self.lists(cargo))), ") AS _rv_set"]
     }
 
+    /// One scan for all the addresses, where a join would start one for each. A row finds its cargo
+    /// by a binary search of them, and only an array of plain integers then gives it at once.
+    fn picked_in_one_scan(&self, picked: &Picked<'_>) -> Option<Sql> {
+        let plain = |cargo: &Cargo| cargo.column.sql_type == "bigint" && !cargo.values.iter().any(Value::is_null);
+        if picked.table.partitioned || !picked.cargo.iter().all(plain) {
+            return None;
+        }
+        let mut order: Vec<usize> = (0..picked.addresses.len()).collect();
+        order.sort_by_key(|&n| picked.addresses[n][0].as_int());
+        let tids = unseen(list(&row_id(false)[0], order.iter().map(|&n| &picked.addresses[n][0])), "tid");
+        let ctid = self.column(picked.table, "ctid");
+        let items = picked.cargo.iter().map(|Cargo { column, values }| {
+            let values = unseen(list(column, order.iter().map(|&n| &values[n])), "bigint");
+            sql!["(", values, ")[_rv_place] AS ", self.quote(&column.name)]
+        });
+        let place = sql![" FROM (SELECT width_bucket(", &ctid, ", ", &tids, ") AS _rv_place) AS _rv_found"];
+        let set = sql!["LATERAL (SELECT ", Sql::join(items, ", "), place, ") AS _rv_set"];
+        Some(sql![self.from(picked.table), " JOIN ", set, " ON ", ctid, " = ANY(", tids, ")"])
+    }
+
     fn at_address(&self, table: &Table) -> Sql {
         let equal = |name| sql![self.column(table, name), " = _rv_set._rv_", name];
         match table.partitioned {
@@ -167,7 +187,10 @@ impl Dialect for PostgresDialect {
     }
 
     fn picked(&self, picked: &Picked<'_>) -> Sql {
-        sql![self.set(picked, &picked.cargo), " JOIN ", self.from(picked.table), " ON ", self.at_address(picked.table)]
+        self.picked_in_one_scan(picked).unwrap_or_else(|| {
+            let table = picked.table;
+            sql![self.set(picked, &picked.cargo), " JOIN ", self.from(table), " ON ", self.at_address(table)]
+        })
     }
 
     fn children(&self, parents: Sql, child: &Table, links: &[(Column, Column)]) -> Sql {

@@ -160,12 +160,14 @@ impl TableIntake {
 
         let (records, numbers) = part.owners.iter().map(|&(record, number)| (record.into(), number.into())).unzip();
         let text = dialect.own_column(ARCHIVED_AT, Own::Text);
+        // It goes into a subquery, or PostgreSQL would parse it again for each row.
+        let archived_at = dialect.convert(Value::from(archived_at).into(), &text, twin(ARCHIVED_AT)?);
         let mut items = vec![
             (twin(RECORD)?, carry(dialect.own_column(RECORD, Own::Int), records)),
             (twin(ROW)?, carry(dialect.own_column(ROW, Own::Int), numbers)),
             (twin(RULE)?, Value::from(self.layout.rule.as_str()).into()),
             (twin(LAYOUT)?, Value::from(self.layout.id).into()),
-            (twin(ARCHIVED_AT)?, dialect.convert(Value::from(archived_at).into(), &text, twin(ARCHIVED_AT)?)),
+            (twin(ARCHIVED_AT)?, sql!["(SELECT ", archived_at, ")"]),
         ];
         for (name, values) in table.changed.iter().zip(part.changed) {
             items.push((twin(name)?, carry(twin(name)?.clone(), values)));
