@@ -243,7 +243,12 @@ async fn foreign_keys_that_the_account_cannot_see_stop_the_rule(site: Site) {
 
     site.configure_as(&url, &due("parent", 2));
     let refusal = site.refusal().await;
-    assert!(refusal.contains("GRANT PROCESS") && refusal.contains("trust_visible_schema"), "{refusal}");
+    if site.rows("SELECT VERSION()").await[0].contains("MariaDB") {
+        assert!(refusal.contains("GRANT PROCESS") && refusal.contains("trust_visible_schema"), "{refusal}");
+    } else {
+        // MySQL lists the key without that privilege.
+        assert_contains(refusal, &format!("{hidden} refers to parent"));
+    }
 
     // A key that is known of cannot be wished away.
     site.execute(&format!("GRANT PROCESS ON *.* TO {name}")).await;

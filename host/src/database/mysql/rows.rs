@@ -89,7 +89,15 @@ pub(super) fn picked(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
         tests.push(terms::among(dialect, table, std::slice::from_ref(lead), &keys));
     }
     let set = set(vec![part(0, Type::parse("binary(32)"))]);
-    sql![dialect.from(table), force(&dialect.indexes(table)), " STRAIGHT_JOIN ", set, " ON ", render::all(tests)]
+    // Any other index could lead past rows that were not picked, and wait for their locks.
+    let pinpoints = |index: &&NamedIndex| {
+        let lead = leads.iter().position(|lead| index.columns == [lead.name.as_str()]);
+        table.indexes.iter().any(|own| own.unique && own.columns == index.columns)
+            && lead.is_some_and(|n| addresses.iter().all(|row| !row[n + 1].is_null()))
+    };
+    let indexes = dialect.indexes(table);
+    let hint = indexes.iter().find(pinpoints).map_or_else(|| force(&indexes), |index| force([index]));
+    sql![dialect.from(table), hint, " STRAIGHT_JOIN ", set, " ON ", render::all(tests)]
 }
 
 /// A join notes its rows and then finds each again to delete it, which a plain filter does in one go.
