@@ -17,6 +17,7 @@ suite!(
     a_hold_on_a_child_keeps_its_record_from_archive_and_purge,
     a_hold_covers_rows_that_match_later,
     a_held_row_keeps_its_link,
+    a_row_held_under_another_table_name_gets_its_link_only_on_release,
     a_released_hold_stays_on_record,
     a_hold_that_could_miss_its_rows_is_refused,
 );
@@ -79,6 +80,28 @@ async fn a_held_row_keeps_its_link(site: Site) {
     assert_eq!(by_code(&site.run().await.total().kept), [(Held, 1)]);
 
     assert_eq!(site.rows("SELECT * FROM asset ORDER BY id").await, ["1|1", "2|NULL"]);
+}
+
+async fn a_row_held_under_another_table_name_gets_its_link_only_on_release(site: Site) {
+    site.helpdesk(1).await;
+    site.execute(
+        "CREATE TABLE asset (id INTEGER PRIMARY KEY, tag INTEGER, up INTEGER); INSERT INTO asset VALUES (1, 7, 1)",
+    )
+    .await;
+    site.configure(
+        &CLOSED_TICKETS.replace("related = [", "related = [{ table = 'asset', column = 'up', action = 'clear' },"),
+    );
+    site.run().await;
+    site.execute("ALTER TABLE asset RENAME TO gear").await;
+    site.open().await.hold("suit", "gear", by_query("tag=7")).await;
+    site.execute("ALTER TABLE gear RENAME TO asset").await;
+    let archiver = site.open().await;
+
+    assert_eq!(archiver.restored("tickets", All).await.moved, 1);
+    assert_eq!(site.rows("SELECT up FROM asset").await, ["NULL"]);
+
+    archiver.release_hold("suit", None).await.unwrap();
+    assert_eq!(site.rows("SELECT up FROM asset").await, ["1"]);
 }
 
 async fn a_held_record_is_not_restored_without_some_of_its_values(site: Site) {

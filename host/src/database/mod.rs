@@ -93,10 +93,8 @@ pub enum Mode {
     Glance,
     /// A read-only transaction on one snapshot.
     Snapshot,
-    /// READ COMMITTED, with a durable commit.
+    /// READ COMMITTED, with a durable commit. What it deletes is overwritten where the database can do that.
     Write,
-    /// As `Write`, and what it deletes is overwritten where the database can do that.
-    Shred,
 }
 
 /// A connection, in a transaction unless its mode is `Glance`. Dropping it rolls back at once.

@@ -8,7 +8,6 @@ use serde::Serialize;
 use super::Errand;
 use super::destroy::{Destroyer, carry_out};
 use super::errand::Agenda;
-use super::hold::count_live;
 use super::lot::{Lot, Walk};
 use super::selection::{Selection, Subject};
 use crate::catalog::Catalog;
@@ -135,7 +134,7 @@ pub async fn run(errand: &Arc<Errand>, request: &Erasure, options: Option<&RunOp
     }
     let mut still_live = 0;
     for (subject, condition) in &subjects {
-        still_live += count_live(errand, subject.name(), condition).await?;
+        still_live += subject.count_live(errand, condition).await?;
     }
     let total = report.total();
     let kept = |codes: &[ReasonCode]| {

@@ -9,7 +9,7 @@ use super::restore::relink_waiting;
 use super::selection::{Selection, Subject};
 use crate::catalog::{Catalog, Hold};
 use crate::database::Mode;
-use crate::model::{Condition, ErrorKind, TableName, did_you_mean};
+use crate::model::{ErrorKind, did_you_mean};
 
 const LONGEST_NAME: usize = 100;
 
@@ -76,7 +76,7 @@ pub async fn add(errand: &Errand, name: &str, table: &str, selection: &Selection
             count.reason.message
         );
     }
-    Ok(Coverage { live_rows: count_live(errand, &hold.table, &hold.condition).await?, archived_rows, hold })
+    Ok(Coverage { live_rows: subject.count_live(errand, &hold.condition).await?, archived_rows, hold })
 }
 
 pub async fn list(errand: &Errand) -> Result<Vec<Hold>> {
@@ -102,18 +102,4 @@ pub async fn release(errand: &Errand, name: &str) -> Result<()> {
     let in_force: Vec<String> =
         list(errand).await?.into_iter().filter(|hold| hold.released_at.is_none()).map(|hold| hold.name).collect();
     Err(ErrorKind::Config.error(format!("no hold named {name:?} is in force{}", did_you_mean(name, &in_force))))
-}
-
-/// The rows of a live table and its heirs that may match. None, if the table is gone.
-pub(super) async fn count_live(errand: &Errand, table: &TableName, condition: &Condition) -> Result<u64> {
-    let Some(table) = errand.schema.describe(table).await? else { return Ok(0) };
-    let mut count = 0;
-    for table in errand.schema.family(table).await? {
-        let test = errand
-            .database()
-            .dialect()
-            .condition(&table, &condition.assuming(&|name| table.column(name).is_none(), true))?;
-        count += errand.count(&table, &test).await?;
-    }
-    Ok(count)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::Mutex;
 
-use crate::database::Database;
-use crate::model::{ErrorKind, Lookup, Table, TableName, find_name};
+use crate::database::{Database, Sql};
+use crate::model::{Condition, ErrorKind, Lookup, Table, TableName, find_name};
 
 /// Describes each table once, until it is told to forget.
 pub struct Schema {
@@ -65,6 +65,20 @@ impl Schema {
             Err(error) if ErrorKind::of(&error) == ErrorKind::Config => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    /// True of the live rows of `table` that a hold's `condition` on the table named `on` covers. `None` if it is about
+    /// another table.
+    ///
+    /// A hold covers what it cannot rule out. Its column may be gone or of another type, and if its table is gone, any
+    /// table that has its columns may be that one under a new name.
+    pub async fn covered(&self, table: &Table, on: &TableName, condition: &Condition) -> Result<Option<Sql>> {
+        let gone = |name: &str| table.column(name).is_none();
+        if !table.is_known_as(on) && (condition.columns().into_iter().any(gone) || self.describe(on).await?.is_some()) {
+            return Ok(None);
+        }
+        let render = |condition: &Condition| self.database.dialect().condition(table, condition);
+        render(&condition.assuming(&gone, true)).or_else(|_| render(&Condition::TRUE)).map(Some)
     }
 
     /// A table and those that inherit from it.

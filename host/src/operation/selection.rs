@@ -1,5 +1,7 @@
 //! `--key` and `--query`, turned into a condition on a table that is live, archived or both.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::Errand;
@@ -26,6 +28,8 @@ pub enum Selection {
 pub struct Subject {
     pub table: Table,
     pub key: Vec<String>,
+    /// Where its live rows are, which is under another name if it was renamed.
+    live: Option<Arc<Table>>,
 }
 
 impl Subject {
@@ -33,14 +37,19 @@ impl Subject {
     pub async fn find(errand: &Errand, typed: &str, rule: Option<&Rule>, lots: &[Lot]) -> Result<Self> {
         let archived = || lots.iter().rev().flat_map(|lot| &lot.layout.tables);
         let mut subject = match errand.schema.resolve(typed).await {
-            Ok(live) => Self { key: live.key().unwrap_or_default().to_vec(), table: Table::clone(&live) },
+            Ok(live) => {
+                Self { key: live.key().unwrap_or_default().to_vec(), table: Table::clone(&live), live: Some(live) }
+            }
             Err(error) if ErrorKind::of(&error) == ErrorKind::Config => {
                 let names: std::collections::BTreeSet<String> =
                     archived().map(|table| table.name.to_string()).collect();
                 let names: Vec<String> = names.into_iter().collect();
                 let Lookup::Found(n) = find_name(typed, &names) else { return Err(error) };
                 let newest = archived().find(|table| table.name.to_string() == names[n]).ok_or(error)?;
-                Self { key: newest.key.clone(), table: Table::new(newest.name.clone(), Vec::new()) }
+                let successor =
+                    |lot: &Lot| lot.layout.places_of(&newest.name).find_map(|place| lot.live[place].clone());
+                let live = lots.iter().rev().find_map(successor);
+                Self { key: newest.key.clone(), table: Table::new(newest.name.clone(), Vec::new()), live }
             }
             Err(error) => return Err(error),
         };
@@ -77,6 +86,18 @@ impl Subject {
 
     pub fn is_in(&self, lots: &[Lot]) -> bool {
         lots.iter().any(|lot| lot.layout.places_of(self.name()).next().is_some())
+    }
+
+    /// The rows of the live table and its heirs that may match.
+    pub async fn count_live(&self, errand: &Errand, condition: &Condition) -> Result<u64> {
+        let Some(live) = &self.live else { return Ok(0) };
+        let mut count = 0;
+        for table in errand.schema.family(Arc::clone(live)).await? {
+            if let Some(test) = errand.schema.covered(&table, &live.name, condition).await? {
+                count += errand.count(&table, &test).await?;
+            }
+        }
+        Ok(count)
     }
 
     /// `strict` refuses a bare `field=`, which is what an unset shell variable leaves behind.

@@ -107,7 +107,7 @@ pub async fn a_dropped_session_rolls_back_and_frees_its_locks(fixture: &Fixture)
         assert_eq!(fixture.lock(&mut *other.begin(Mode::Write).await?, &table, "1 = 1", Lock::Skip).await?.len(), 1);
     }
     drop(holder);
-    let mut next = other.begin(Mode::Shred).await?;
+    let mut next = other.begin(Mode::Write).await?;
     assert_eq!(fixture.lock(&mut *next, &table, "1 = 1", Lock::Wait).await?.len(), 2);
     next.gate(&table.name, true).await?;
     if !other.has_one_writer() {

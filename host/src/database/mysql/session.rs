@@ -29,7 +29,7 @@ impl MySqlSession {
             Mode::Snapshot => {
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT"
             }
-            Mode::Write | Mode::Shred => "START TRANSACTION",
+            Mode::Write => "START TRANSACTION",
         };
         let connection = connector.take(start).await?;
         Ok(Self { connector, dialect, connection, mode, ended_by: None, unsettled: false })
@@ -167,7 +167,7 @@ impl Session for MySqlSession {
         if self.mode != Mode::Glance {
             self.run(sql!["COMMIT"]).await?;
         }
-        if matches!(self.mode, Mode::Write | Mode::Shred) && !self.connection.syncs_commits {
+        if self.mode == Mode::Write && !self.connection.syncs_commits {
             self.sync_log().await?;
         }
         self.connector.put(self.connection);

@@ -74,7 +74,7 @@ impl Server {
     pub fn opening(&self, connection: &Connection, mode: Mode) -> String {
         let (how, corrections) = match mode {
             Mode::Snapshot => ("REPEATABLE READ READ ONLY", ""),
-            Mode::Write | Mode::Shred if !self.options.read_only => ("READ COMMITTED", &*connection.corrections),
+            Mode::Write if !self.options.read_only => ("READ COMMITTED", &*connection.corrections),
             _ => ("READ COMMITTED READ ONLY", ""),
         };
         format!("BEGIN ISOLATION LEVEL {how}; {PINNED}; {}{corrections}", self.timeouts(connection, mode))
@@ -84,7 +84,7 @@ impl Server {
         // To the server 0 means for ever.
         let lock = self.options.lock_timeout.as_millis().clamp(1, i32::MAX as u128);
         let statement = match (connection.statement_timeout, mode) {
-            (0, Mode::Write | Mode::Shred) => WRITE_TIMEOUT,
+            (0, Mode::Write) => WRITE_TIMEOUT,
             (own, _) => own,
         };
         format!("SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {statement}")

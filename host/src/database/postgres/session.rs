@@ -133,7 +133,7 @@ impl Session for PostgresSession {
 
     async fn pin(&mut self, tables: &[&Table]) -> Result<bool> {
         // Only ROW EXCLUSIVE keeps out new triggers and foreign keys, and it takes a right to write.
-        let writes = matches!(self.mode, Mode::Write | Mode::Shred);
+        let writes = self.mode == Mode::Write;
         let lock = |table: &&Table| {
             let mode =
                 if writes && table.missing_grants.to_update.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };

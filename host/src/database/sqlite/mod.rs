@@ -42,7 +42,7 @@ impl Sqlite {
     }
 
     async fn session(&self, mode: Mode) -> Result<SqliteSession> {
-        if matches!(mode, Mode::Write | Mode::Shred) {
+        if mode == Mode::Write {
             let mut link = Link::Writer(Arc::clone(&self.writer).lock_owned().await);
             return blocking(move || link.begin().map(|()| SqliteSession::new(link, mode))).await;
         }

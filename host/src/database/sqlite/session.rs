@@ -163,7 +163,7 @@ impl Session for SqliteSession {
     }
 
     async fn rollback(self: Box<Self>) {
-        if matches!(self.mode, Mode::Write | Mode::Shred) {
+        if self.mode == Mode::Write {
             let _ = tokio::task::spawn_blocking(move || drop(self)).await;
         }
     }

@@ -13,7 +13,7 @@ use super::graph::{Graph, Link, Node, Standing, Stay};
 use crate::catalog::Catalog;
 use crate::config::Action;
 use crate::database::{Cargo, Dialect, Lock, Own, Picked, Session, Sql, sql};
-use crate::model::{Column, Condition, Key, ReasonCode, Row, Table, Value, digest};
+use crate::model::{Column, Key, ReasonCode, Row, Table, Value, digest};
 use crate::operation::tree::Edge;
 use crate::operation::{Errand, MOST_ROWS, MOST_ROWS_OF_A_RECORD, check_size};
 
@@ -297,22 +297,10 @@ impl<'a> Gatherer<'a> {
 
     async fn apply_holds(&mut self, catalog: &Catalog) -> Result<()> {
         for hold in catalog.holds(self.session).await? {
-            // If its table is gone, any table that has its columns may be that one under a new name.
-            let tables = &self.recipe.tree.tables;
-            let stray = !tables.iter().any(|table| table.is_known_as(&hold.table))
-                && self.errand.schema.describe(&hold.table).await?.is_none();
-            for (place, table) in tables.iter().enumerate() {
-                let could_be_it =
-                    stray && hold.condition.columns().into_iter().all(|name| table.column(name).is_some());
-                if !table.is_known_as(&hold.table) && !could_be_it {
+            for (place, table) in self.recipe.tree.tables.iter().enumerate() {
+                let Some(test) = self.errand.schema.covered(table, &hold.table, &hold.condition).await? else {
                     continue;
-                }
-                // A hold covers what it cannot rule out: its column may be gone, or of another type.
-                let condition = hold.condition.assuming(&|name| table.column(name).is_none(), true);
-                let test = self
-                    .dialect
-                    .condition(table, &condition)
-                    .or_else(|_| self.dialect.condition(table, &Condition::TRUE))?;
+                };
                 for node in self.passing(place, &self.graph.of_table(place), &test).await? {
                     self.graph.stays.insert(node, Stay::kept(ReasonCode::Held, format!("held by {:?}", hold.name)));
                 }

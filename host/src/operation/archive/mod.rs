@@ -121,9 +121,8 @@ impl Mover {
 
     async fn gather(&self, ready: &Arc<Ready>, keys: &[Key], locking: Locking) -> Result<(Box<dyn Session>, Graph)> {
         let recipe = &ready.recipe;
-        // Shredding now is what leaves no copy in the live table's pages once the record is destroyed.
         let mut session =
-            self.errand.begin(if locking == Locking::None { Mode::Snapshot } else { Mode::Shred }).await?;
+            self.errand.begin(if locking == Locking::None { Mode::Snapshot } else { Mode::Write }).await?;
         if locking != Locking::None {
             self.catalog.enter(&mut *session).await?;
         }

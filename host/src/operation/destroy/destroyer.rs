@@ -190,7 +190,7 @@ impl Job for Destroyer {
             return Ok(outcome);
         }
 
-        let mut session = self.errand.begin(if self.in_earnest { Mode::Shred } else { Mode::Snapshot }).await?;
+        let mut session = self.errand.begin(if self.in_earnest { Mode::Write } else { Mode::Snapshot }).await?;
         if self.in_earnest {
             catalog.enter(&mut *session).await?;
             let claimed = lot.shelf.claim(&mut *session, &records).await?;

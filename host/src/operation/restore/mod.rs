@@ -199,7 +199,7 @@ impl Restorer {
             return Ok(outcome);
         }
 
-        let mut session = self.errand.begin(Mode::Shred).await?;
+        let mut session = self.errand.begin(Mode::Write).await?;
         catalog.enter(&mut *session).await?;
         if !session.pin(&targets.live()).await? {
             session.rollback().await;

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::catalog::{Catalog, Hold, Links, SavedLinks};
 use crate::database::{Cargo, Lock, Mode, Own, Picked, Session, Sql, sql};
-use crate::model::{Action, Column, Condition, Key, RecordId, Row, Table, TableName, Tally, Value};
+use crate::model::{Action, Column, Key, RecordId, Row, Table, TableName, Tally, Value};
 use crate::operation::Errand;
 
 /// Sets the links to `records`, which are live again. Gives how many, by table.
@@ -26,7 +26,7 @@ pub async fn relink(
 
 /// Tries the waiting links again, and drops those that have nothing left to wait for.
 pub async fn relink_waiting(errand: &Errand, catalog: &Catalog) -> Result<Tally> {
-    let mut session = errand.begin(Mode::Shred).await?;
+    let mut session = errand.begin(Mode::Write).await?;
     catalog.enter(&mut *session).await?;
     let (links, mut waiting) = set_all(errand, catalog, &mut *session, &[SavedLinks::WAITING]).await?;
     if !waiting.is_empty() {
@@ -37,8 +37,10 @@ pub async fn relink_waiting(errand: &Errand, catalog: &Catalog) -> Result<Tally>
         // The parent may have been archived again, which keeps its link waiting as well.
         let relations = || layouts.iter().flat_map(|layout| &layout.relations);
         let cleared = |table: &TableName| relations().any(|link| link.action == Action::Clear && link.child == *table);
-        let held = |table: &TableName| holds.iter().any(|hold| hold.table == *table);
-        waiting.retain(|links| archived(&links.table) || cleared(&links.table) || held(&links.table));
+        for links in std::mem::take(&mut waiting) {
+            let held = held_rows(errand, &*errand.schema.require(&links.table).await?, &holds).await?.is_some();
+            waiting.extend((archived(&links.table) || cleared(&links.table) || held).then_some(links));
+        }
         wait(catalog, &mut *session, waiting).await?;
     }
     session.commit().await?;
@@ -78,6 +80,15 @@ async fn set_all(
     Ok((set, waiting))
 }
 
+/// True of the rows that any of the holds covers. `None` if none is about this table.
+async fn held_rows(errand: &Errand, table: &Table, holds: &[Hold]) -> Result<Option<Sql>> {
+    let mut tests = Vec::new();
+    for hold in holds {
+        tests.extend(errand.schema.covered(table, &hold.table, &hold.condition).await?);
+    }
+    Ok((!tests.is_empty()).then(|| Sql::join(tests, " OR ")))
+}
+
 /// Leaves in `links` the rows that have to wait.
 async fn set_group(
     errand: &Errand,
@@ -88,8 +99,7 @@ async fn set_group(
 ) -> Result<u64> {
     let dialect = errand.database().dialect();
     let (key, columns) = (table.pick(&links.key), table.pick(&links.columns));
-    let held = holds.iter().filter(|hold| table.is_known_as(&hold.table)).map(|hold| hold.condition.clone());
-    let held = dialect.condition(table, &Condition::any(held).assuming(&|name| table.column(name).is_none(), true))?;
+    let held = held_rows(errand, table, holds).await?.unwrap_or_else(|| sql!["1 = 0"]);
     let unset = Sql::join(columns.iter().map(|column| sql![dialect.column(table, &column.name), " IS NULL"]), " AND ");
     let keys: Vec<Key> = links.rows.iter().map(|(key, _)| key.clone()).collect();
     let items = key.iter().map(|column| dialect.read(table, column)).chain(dialect.address(table));

@@ -196,7 +196,7 @@ impl Vault {
         if names.is_empty() {
             return Ok(());
         }
-        let mut session = self.database.begin(Mode::Shred).await?;
+        let mut session = self.database.begin(Mode::Write).await?;
         self.register.forget_if(&mut *session, names, state).await?;
         session.commit().await
     }
