@@ -8,11 +8,15 @@ from timing import Timing, timed
 from workload import Shape, Table
 
 
-def to_table(database: Database, shape: Shape, pause: float = 0) -> Timing:
-    """Moves the eligible tickets into `ar_ticket`, which has a primary key and no other index."""
+def to_table(database: Database, shape: Shape, rate: int = 0) -> Timing:
+    """Moves the eligible tickets into `ar_ticket`, which has a primary key and no other index.
+
+    The loops sleep between transactions to keep to a `rate` in rows a second. pt-archiver has no such option.
+    """
+    interval = 1000 / rate if rate else 0
     database.sql(database.create(Table("ar_ticket", shape.tables()[0].columns)))
     if isinstance(database, Postgres):
-        return timed(database.client(keyset_loop(shape, ", i AS (INSERT INTO ar_ticket SELECT * FROM d)", pause)))
+        return timed(database.client(keyset_loop(shape, ", i AS (INSERT INTO ar_ticket SELECT * FROM d)", interval)))
     if isinstance(database, MariaDb):
         server = database.server
         source = f"h={server.hostname},P={server.port},u={server.username},p={server.password},D={COPY},A=utf8mb4,L=1"
@@ -20,7 +24,8 @@ def to_table(database: Database, shape: Shape, pause: float = 0) -> Timing:
         tables = [f"--source={source},t=ticket", "--dest=t=ar_ticket", f"--where={shape.condition}"]
         return timed(["pt-archiver", "--no-version-check", *tables, *tuning])
     assert isinstance(database, Sqlite)
-    return timed([sys.executable, str(Path(__file__).with_name("sqlite_loop.py")), str(database.path), shape.condition])
+    loop = Path(__file__).with_name("sqlite_loop.py")
+    return timed([sys.executable, "-I", "-S", str(loop), str(database.path), shape.condition, str(interval)])
 
 
 def to_parquet(database: Postgres, shape: Shape, file: Path) -> Timing:
@@ -33,11 +38,12 @@ def to_parquet(database: Postgres, shape: Shape, file: Path) -> Timing:
     )
 
 
-def keyset_loop(shape: Shape, insert: str, pause: float) -> str:
+def keyset_loop(shape: Shape, insert: str, interval: float) -> str:
     """Loops inside the server, so that no round trip slows it."""
     first = "'00000000-0000-0000-0000-000000000000'" if shape.uuid_keys else "0"
+    pause = f"due := due + interval '{interval:f} s'; PERFORM pg_sleep_until(due);" if interval else ""
     return f"""
-        DO $$ DECLARE last ticket.id%TYPE := {first}; BEGIN LOOP
+        DO $$ DECLARE last ticket.id%TYPE := {first}; due timestamptz := clock_timestamp(); BEGIN LOOP
             WITH d AS (
                 DELETE FROM ticket WHERE id = ANY (ARRAY(
                     SELECT id FROM ticket WHERE id > last AND {shape.condition} ORDER BY id LIMIT 1000))
@@ -45,5 +51,5 @@ def keyset_loop(shape: Shape, insert: str, pause: float) -> str:
             ){insert} SELECT id INTO last FROM d ORDER BY id DESC LIMIT 1;
             EXIT WHEN last IS NULL;
             COMMIT;
-            {f"PERFORM pg_sleep({pause});" if pause else ""}
+            {pause}
         END LOOP; END $$"""

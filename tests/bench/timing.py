@@ -1,33 +1,35 @@
 """Timing whole processes, start-up included."""
 
-import os
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    peak_mib: float
     output: str
+    peak_mib: float = 0
+
+
+def output(command: list[str]) -> str:
+    """What the command prints. Its failure ends the comparison."""
+    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if ended.returncode != 0:
+        raise RuntimeError(f"{command[0]} exited with {ended.returncode}: {ended.stderr}{ended.stdout[:2000]}")
+    return ended.stdout.strip()
 
 
 def timed(*commands: list[str]) -> Timing:
-    """Runs the commands one after another. Any failure ends the benchmark."""
-    seconds, peak_kib = 0.0, 0
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        for command in commands:
-            start = time.perf_counter()
-            process = subprocess.Popen(command, stdout=out, stderr=errors, stdin=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds += time.perf_counter() - start
-            process.returncode = status
-            peak_kib = max(peak_kib, usage.ru_maxrss)
-            if status != 0:
-                out.seek(0)
-                errors.seek(0)
-                raise RuntimeError(f"{command[0]} failed: {errors.read()}{out.read()}")
-        out.seek(0)
-        return Timing(seconds, peak_kib / 1024, out.read())
+    """Runs the commands one after another."""
+    start = time.perf_counter()
+    printed = [output(command) for command in commands]
+    return Timing(time.perf_counter() - start, printed[-1])
+
+
+def weighed(command: list[str]) -> Timing:
+    """With its peak memory. GNU time stands in between, since a child of this process starts with this one's peak."""
+    with tempfile.NamedTemporaryFile("r") as peak_kib:
+        timing = timed(["time", "--format=%M", f"--output={peak_kib.name}", *command])
+        return replace(timing, peak_mib=int(peak_kib.read()) / 1024)
