@@ -1,0 +1,118 @@
+"""A fresh disk with a database, a store and a configuration on it."""
+
+import shutil
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING
+
+import helpdesk
+from command import Command
+from databases import SERVERS, Database, Server, Sqlite
+from disk import Disk
+
+if TYPE_CHECKING:
+    from bucket import Bucket
+
+# In steps and not by the clock, which runs on while a machine sleeps.
+STEP, MOST_STEPS = 0.01, 18_000
+
+
+class Violation(Exception):
+    """rowvault has broken a guarantee."""
+
+
+class Scene:
+    def __init__(self, pair: str, work: Path, mounts: bool, random: Random, cleanup: ExitStack) -> None:
+        """`work` has the servers' templates, and gets the logs."""
+        database, self.store = pair.split("/")
+        self.home = work / pair.replace("/", "-")
+        shutil.rmtree(self.home, ignore_errors=True)
+        self.home.mkdir()
+        self.old_ledger, self.began = self.home / "old-ledger", time.monotonic()
+        self.log = cleanup.enter_context((self.home / "commands.log").open("w", buffering=1))
+        self.disk = Disk(self.home / "disk", mounts)
+        cleanup.callback(self.disk.remove)
+        self.folder, self.cleanup = self.disk.path, cleanup
+
+        self.database: Database
+        if database in SERVERS:
+            self.database = server = SERVERS[database](self.folder, work / database, self.home / "server.log", random)
+            cleanup.callback(server.crash)
+            server.wait_until_up()
+        else:
+            self.database = Sqlite(self.folder, random)
+        with closing(self.database.connect()) as connection:
+            for statement in helpdesk.schema(self.database):
+                connection.execute(statement)
+            self.database.flush(connection)
+
+        store = {"table": "table", "folder": "file:archive", "s3": "bucket"}[self.store]
+        text = 'database = "${DATABASE}"\nstate = "${STATE}"' + helpdesk.rule(random.choice(helpdesk.SELECTIONS), store)
+        self.bucket: Bucket | None = None
+        if self.store == "s3":
+            # It takes seconds to load.
+            import bucket
+
+            self.bucket = bucket.Bucket()
+            cleanup.callback(self.bucket.close)
+            text += f"[stores.bucket]{self.bucket.settings()}"
+        (self.folder / "rowvault.toml").write_text(text)
+
+    def note(self, text: str) -> None:
+        self.log.write(f"[{time.monotonic() - self.began:8.3f}] {text}\n")
+
+    def start(self, arguments: list[str], state: str = "state", own_clock: bool = False) -> Command:
+        command = Command(arguments, self.folder, self.database, state, own_clock)
+        self.cleanup.callback(command.process.kill)
+        self.note(f"{command.process.pid} starts, with {state}: {command}")
+        return command
+
+    def keep_server_up(self) -> None:
+        if isinstance(self.database, Server):
+            self.database.revive()
+
+    def wait(self, command: Command) -> Command:
+        """Whatever befalls a command, it ends, does not panic, and does not blame its configuration."""
+        for _ in range(MOST_STEPS):
+            command.has_begun()
+            if command.has_ended():
+                break
+            self.keep_server_up()
+            time.sleep(STEP)
+        status = command.process.poll()
+        command.finish()
+        self.note(f"{command.process.pid} ends with {status}:\n{' '.join(command.output.split())}")
+        if status is None:
+            raise Violation(f"hung: {command}")
+        if status not in (0, 1, -9) or "panicked" in command.output:
+            raise Violation(f"crashed: {command} ended with {status}: {command.output}")
+        return command
+
+    def succeed(self, *arguments: str) -> Command:
+        command = self.wait(self.start(list(arguments)))
+        if command.process.returncode:
+            raise Violation(f"stuck: {command} fails with no fault in its way: {command.output}")
+        return command
+
+    def heal(self) -> None:
+        if self.bucket:
+            self.bucket.heal()
+        if isinstance(self.database, Server):
+            self.database.wait_until_up()
+
+    def back_up_ledger(self, command: Command) -> None:
+        """In the middle of a run, with chunks waiting and running."""
+        shutil.rmtree(self.old_ledger, ignore_errors=True)
+        with command.suspended(), suppress(OSError):
+            shutil.copytree(command.state, self.old_ledger)
+
+    def files(self) -> dict[str, bytes] | None:
+        """All that is in a Parquet store, by path."""
+        if self.store == "table":
+            return None
+        if self.bucket:
+            return self.bucket.files()
+        root = self.folder / "archive"
+        return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
