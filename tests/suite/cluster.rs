@@ -13,6 +13,10 @@ use crate::support::*;
 
 suite!([postgres, mysql] x [table, s3]: three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger);
 suite!([sqlite, postgres, mysql] x [table, folder]: a_node_joins_a_run_which_then_accounts_for_its_share);
+suite!([postgres, mysql] x [table]:
+    a_frozen_node_loses_its_locks_and_nothing_else,
+    a_node_that_waits_for_a_plugin_keeps_its_transaction,
+);
 suite!([sqlite] x [table]:
     the_ledger_in_postgres_conforms,
     an_embedder_supplies_the_ledger,
@@ -177,6 +181,38 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     assert_eq!(cluster.int(most_running).await, WORKERS);
     assert!(!cluster.contents().await.contains("secret"));
     site.rowvault(&["verify"]).await.exits(0);
+}
+
+/// Each transaction has its tickets locked for `millis`, during which it has nothing to say to the database.
+fn slowly_judged(millis: u32) -> String {
+    format!(
+        "[limits]\nidle_timeout = '2s'\n[plugins.scripted]\npath = '{{sample scripted}}'\ntimeout = '2min'
+         {CLOSED_TICKETS}on_archive = [{{ plugin = 'scripted', burn_ms = {millis} }}]"
+    )
+}
+
+async fn a_frozen_node_loses_its_locks_and_nothing_else(site: Site) {
+    site.helpdesk(3).await;
+    site.configure(&slowly_judged(3000));
+    let node = site.spawn(&["run"]);
+    let unlocked = "SELECT id FROM comment FOR UPDATE SKIP LOCKED";
+    until("the node has locked the records", async || site.ints(unlocked).await.is_empty()).await;
+    node.signal("STOP");
+
+    until("the locks are gone", async || site.ints(unlocked).await.len() == 6).await;
+    site.execute("UPDATE ticket SET state = 'open' WHERE id = 1").await;
+    site.rowvault(&["hold", "add", "case", "ticket", "--key", "2"]).await.exits(0);
+    node.signal("CONT");
+
+    node.wait().await.exits(0);
+    site.assert_archived(3, |id| id == 3).await;
+}
+
+async fn a_node_that_waits_for_a_plugin_keeps_its_transaction(site: Site) {
+    site.helpdesk(3).await;
+    site.configure(&slowly_judged(5000));
+    site.run().await;
+    site.assert_archived(3, |_| true).await;
 }
 
 async fn a_node_joins_a_run_which_then_accounts_for_its_share(site: Site) {

@@ -33,7 +33,8 @@ const STORE_KEYS: &[&str] = &[
     "sse_kms_key_id",
     "timeout",
 ];
-const LIMIT_KEYS: &[&str] = &["max_rows_per_second", "replicas", "max_replica_lag", "lock_timeout", "window"];
+const LIMIT_KEYS: &[&str] =
+    &["max_rows_per_second", "replicas", "max_replica_lag", "lock_timeout", "idle_timeout", "window"];
 const PLUGIN_KEYS: &[&str] = &["path", "sha256", "memory", "timeout", "allow_columns", "allow_hosts"];
 const RELATION_KEYS: &[&str] = &["table", "column", "action", "parent", "references", "where"];
 const RULE_KEYS: &[&str] = &[
@@ -227,6 +228,7 @@ fn limits(node: &Node<'_>) -> Result<Limits> {
             "replicas" => limits.replicas = entry.list(Node::url)?,
             "max_replica_lag" => limits.max_replica_lag = Some(entry.parse()?),
             "lock_timeout" => limits.lock_timeout = Some(entry.parse()?),
+            "idle_timeout" => limits.idle_timeout = Some(entry.parse()?),
             "window" => limits.window = Some(entry.parse()?),
             _ => return Err(unknown(&entry, LIMIT_KEYS)),
         }

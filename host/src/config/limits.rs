@@ -15,6 +15,7 @@ pub struct Limits {
     pub replicas: Vec<String>,
     pub max_replica_lag: Option<Period>,
     pub lock_timeout: Option<Period>,
+    pub idle_timeout: Option<Period>,
     pub window: Option<Window>,
 }
 
@@ -22,6 +23,12 @@ impl Limits {
     /// How long a statement may wait for a lock.
     pub fn lock_timeout(&self) -> Duration {
         self.lock_timeout.as_ref().map_or(Duration::from_secs(2), Period::duration)
+    }
+
+    /// How long the database keeps the transaction, and so the locks, of a process that is frozen or cut off.
+    /// The default is within the minute that placing a hold waits for.
+    pub fn idle_timeout(&self) -> Duration {
+        self.idle_timeout.as_ref().map_or(Duration::from_secs(30), Period::duration)
     }
 
     /// How far behind a replica may be before work waits for it.

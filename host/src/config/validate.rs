@@ -118,6 +118,8 @@ fn limits(config: &Config) -> Checked {
         format!("{rate} must be at least 1: leave it out for no limit"),
     )?;
     wait("lock_timeout", &limits.lock_timeout)?;
+    let idle = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+    require(idle.contains(&limits.idle_timeout()), "idle_timeout", "idle_timeout must be from 1s to 1d")?;
     wait("max_replica_lag", &limits.max_replica_lag)?;
     limits.replicas.iter().try_for_each(|url| {
         let alike = server(url).is_some() && server(url) == server(&config.database);

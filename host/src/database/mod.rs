@@ -9,6 +9,8 @@ mod conformance;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod ddl;
 mod dialect;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod heartbeat;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod open;

@@ -12,13 +12,15 @@ use crate::model::ErrorKind;
 pub struct Options {
     /// How long a statement waits for someone else's lock before it fails as `Locked`.
     pub lock_timeout: Duration,
+    /// How long a server keeps the transaction of a process that has fallen silent.
+    pub idle_timeout: Duration,
     /// The database refuses every change that these connections attempt.
     pub read_only: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { lock_timeout: Duration::from_secs(2), read_only: false }
+        Self { lock_timeout: Duration::from_secs(2), idle_timeout: Duration::from_secs(30), read_only: false }
     }
 }
 

@@ -74,7 +74,11 @@ impl Brakes {
     }
 
     async fn lag(&self, url: &str, connection: &mut Option<Arc<dyn Database>>) -> Result<Duration> {
-        let options = database::Options { lock_timeout: self.context.config.limits.lock_timeout(), read_only: true };
+        let options = database::Options {
+            lock_timeout: self.context.config.limits.lock_timeout(),
+            read_only: true,
+            ..Default::default()
+        };
         let replica = match connection {
             Some(replica) => replica,
             None => connection.insert(database::open(url, &options).await?),

@@ -39,7 +39,8 @@ impl Context {
             Some(url) => Arc::new(PostgresLedger::new(url, seats, config.properties.lease())),
             None => Arc::new(SledLedger::new(&config.state, seats)),
         });
-        let options = database::Options { lock_timeout: config.limits.lock_timeout(), read_only: false };
+        let (lock_timeout, idle_timeout) = (config.limits.lock_timeout(), config.limits.idle_timeout());
+        let options = database::Options { lock_timeout, idle_timeout, read_only: false };
         Ok(Self {
             database: database::open(&config.database, &options).await?,
             plugins: Plugins::new(&config.plugins, compile_cache().as_deref())?,

@@ -66,7 +66,7 @@ struct Fixture {
 }
 
 fn options() -> Options {
-    Options { lock_timeout: Duration::from_millis(500), read_only: false }
+    Options { lock_timeout: Duration::from_millis(500), ..Options::default() }
 }
 
 impl Fixture {

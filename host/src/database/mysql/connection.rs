@@ -51,6 +51,7 @@ impl Server {
 pub(super) struct Connector {
     pub server: Server,
     pub place: String,
+    pub idle_timeout: Duration,
     opts: Opts,
     settings: String,
     pool: Pool<Connection>,
@@ -78,7 +79,8 @@ impl Connector {
         }
         let settings = settings(&server, options);
         first.prepare(&settings).await?;
-        let connector = Self { server, place, opts, settings, pool: Pool::default() };
+        let connector =
+            Self { server, place, idle_timeout: options.idle_timeout, opts, settings, pool: Pool::default() };
         connector.put(first);
         Ok(connector)
     }
@@ -113,9 +115,12 @@ fn settings(server: &Server, options: &Options) -> String {
     } else {
         "range_optimizer_max_mem_size = 0"
     };
+    // For a client that falls silent halfway through a statement or an answer.
+    let idle = options.idle_timeout.as_secs().max(1);
     let hidden_keys = "/*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
     format!(
-        "{SETTINGS}, lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}, {long_lists} {};
+        "{SETTINGS}, lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait},
+         net_read_timeout = {idle}, net_write_timeout = {idle}, {long_lists} {};
          SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, {}",
         if server.mariadb { "" } else { hidden_keys },
         if options.read_only { "READ ONLY" } else { "READ WRITE" },

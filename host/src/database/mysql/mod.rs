@@ -30,7 +30,7 @@ use self::connection::{Connection, Connector};
 use self::dialect::MySqlDialect;
 use self::grants::Grants;
 use self::session::MySqlSession;
-use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, sql};
+use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, heartbeat, sql};
 use crate::model::{Column, ErrorKind, Row, Table, TableName};
 
 pub(super) struct MySql {
@@ -69,7 +69,7 @@ impl Database for MySql {
     }
 
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
-        Ok(Box::new(self.session(mode).await?))
+        Ok(heartbeat::attend(self.session(mode).await?, mode, self.connector.idle_timeout))
     }
 
     async fn tables(&self) -> Result<Vec<TableSummary>> {

@@ -11,6 +11,9 @@ use super::{describe, error};
 use crate::database::{Dialect, Mode, Session, Sql, render, sql};
 use crate::model::{self, Column, ErrorKind, Key, Row, Table, TableName};
 
+/// MySQL has no limit on idle transactions, only on idle connections. So that is low for as long as one is open.
+const AT_EASE: &str = "SET wait_timeout = DEFAULT";
+
 pub(super) struct MySqlSession {
     connector: Arc<Connector>,
     dialect: Arc<MySqlDialect>,
@@ -31,7 +34,9 @@ impl MySqlSession {
             }
             Mode::Write => "START TRANSACTION",
         };
-        let connection = connector.take(start).await?;
+        let idle = connector.idle_timeout.as_secs().max(1);
+        let limited = format!("SET wait_timeout = CAST(LEAST(@@GLOBAL.wait_timeout, {idle}) AS UNSIGNED); {start}");
+        let connection = connector.take(if mode == Mode::Glance { start } else { &limited }).await?;
         Ok(Self { connector, dialect, connection, mode, ended_by: None, unsettled: false })
     }
 
@@ -165,7 +170,7 @@ impl Session for MySqlSession {
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
         if self.mode != Mode::Glance {
-            self.run(sql!["COMMIT"]).await?;
+            self.run(sql![AT_EASE, "; COMMIT"]).await?;
         }
         if self.mode == Mode::Write && !self.connection.syncs_commits {
             self.sync_log().await?;
@@ -175,7 +180,9 @@ impl Session for MySqlSession {
     }
 
     async fn rollback(mut self: Box<Self>) {
-        if !self.unsettled && (self.mode == Mode::Glance || self.connection.run(sql!["ROLLBACK"]).await.is_ok()) {
+        if !self.unsettled
+            && (self.mode == Mode::Glance || self.connection.run(sql![AT_EASE, "; ROLLBACK"]).await.is_ok())
+        {
             self.connector.put(self.connection);
         }
     }

@@ -22,7 +22,7 @@ const WRITE_TIMEOUT: u32 = 120_000;
 
 pub struct Server {
     pub address: Address,
-    options: Options,
+    pub options: Options,
     pub pool: Pool<Connection>,
 }
 
@@ -33,6 +33,8 @@ pub struct Connection {
     pub unicode: bool,
     /// The server's own, in milliseconds; 0 for none.
     pub statement_timeout: u32,
+    /// Has the server end a transaction whose client has stopped sending, or stopped receiving.
+    deadman: String,
     /// Undoes the defaults of this account that are unsafe to write under.
     corrections: String,
 }
@@ -56,7 +58,8 @@ impl Server {
         let driver = tokio::spawn(driver).abort_handle();
         let facts = "SELECT current_schema()::text, current_setting('server_encoding') = 'UTF8',
             (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::int,
-            current_setting('synchronous_commit') = 'off', current_setting('session_replication_role') = 'replica'";
+            current_setting('synchronous_commit') = 'off', current_setting('session_replication_role') = 'replica',
+            (extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000)::int";
         let facts = client.query_typed_one(facts, &[]).await.map_err(classify)?;
         let mut corrections = String::new();
         if facts.try_get(3)? {
@@ -67,7 +70,12 @@ impl Server {
         }
         let (schema, unicode) = (facts.try_get(0)?, facts.try_get(1)?);
         let statement_timeout = facts.try_get::<_, i32>(2)?.unsigned_abs();
-        Ok(Connection { client, driver, schema, unicode, statement_timeout, corrections })
+        // A stricter limit of the server's own stands.
+        let (ours, own) = (self.options.idle_timeout.as_millis(), facts.try_get::<_, i32>(5)?.unsigned_abs());
+        let idle = if own == 0 { ours } else { ours.min(own.into()) };
+        let deadman =
+            format!("SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL tcp_user_timeout = {ours}");
+        Ok(Connection { client, driver, schema, unicode, statement_timeout, deadman, corrections })
     }
 
     /// The statements that start a transaction.
@@ -77,7 +85,8 @@ impl Server {
             Mode::Write if !self.options.read_only => ("READ COMMITTED", &*connection.corrections),
             _ => ("READ COMMITTED READ ONLY", ""),
         };
-        format!("BEGIN ISOLATION LEVEL {how}; {PINNED}; {}{corrections}", self.timeouts(connection, mode))
+        let (deadman, timeouts) = (&connection.deadman, self.timeouts(connection, mode));
+        format!("BEGIN ISOLATION LEVEL {how}; {PINNED}; {deadman}; {timeouts}{corrections}")
     }
 
     pub fn timeouts(&self, connection: &Connection, mode: Mode) -> String {

@@ -26,7 +26,7 @@ use self::address::Address;
 use self::connection::Server;
 use self::dialect::PostgresDialect;
 use self::session::PostgresSession;
-use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, sql};
+use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, heartbeat, sql};
 use crate::model::{Column, ErrorKind, Table, TableName, Value};
 
 pub(super) struct Postgres {
@@ -65,7 +65,7 @@ impl Database for Postgres {
     }
 
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
-        Ok(Box::new(self.session(mode).await?))
+        Ok(heartbeat::attend(self.session(mode).await?, mode, self.server.options.idle_timeout))
     }
 
     async fn tables(&self) -> Result<Vec<TableSummary>> {

@@ -19,10 +19,12 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// For one try, against a server that takes connections and does not answer.
 const LONGEST_TRY: Duration = Duration::from_secs(15);
 
-/// The server ends the session of a node that freezes while it has the lock. Commits do not wait for the disk, since
-/// the ledger may lose them.
-const ENTER: &str = "SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
-    set_config('synchronous_commit', 'off', true), pg_advisory_xact_lock(hashtextextended('rowvault ledger', 0))";
+/// For a node that freezes while it has the lock, and so holds up all others.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Commits do not wait for the disk, since the ledger may lose them.
+const ENTER: &str = "SELECT set_config('synchronous_commit', 'off', true),
+    pg_advisory_xact_lock(hashtextextended('rowvault ledger', 0))";
 
 pub struct Server {
     url: String,
@@ -92,7 +94,7 @@ impl Server {
     }
 
     async fn database(&self) -> Result<&Arc<dyn Database>> {
-        let options = Options { lock_timeout: Duration::from_secs(10), read_only: false };
+        let options = Options { lock_timeout: Duration::from_secs(10), idle_timeout: IDLE_TIMEOUT, read_only: false };
         self.database.get_or_try_init(|| database::open(&self.url, &options)).await
     }
 

@@ -18,7 +18,7 @@ fn variable(name: &str) -> String {
 }
 
 fn options() -> Options {
-    Options { lock_timeout: Duration::from_secs(1), read_only: false }
+    Options { lock_timeout: Duration::from_secs(1), ..Options::default() }
 }
 
 fn kind<T>(outcome: Result<T>) -> Option<ErrorKind> {
