@@ -154,6 +154,11 @@ impl Archiver {
         Ok(status::status(&self.errand(None)).await?)
     }
 
+    /// As [`status`](Self::status) with no runs, so it does not need the ledger.
+    pub async fn counts(&self) -> Result<Status, Error> {
+        Ok(status::counts(&self.errand(None)).await?)
+    }
+
     /// A rule's live candidates, which is one of the counts in [`status`](Self::status).
     pub async fn backlog(&self, rule: &str) -> Result<u64, Error> {
         let errand = self.errand(None);

@@ -22,6 +22,7 @@ suite!([sqlite] x [table]:
     an_embedder_supplies_the_ledger,
     a_node_whose_rule_or_store_differs_takes_no_chunk_and_says_so,
     a_run_outlives_the_loss_and_the_rollback_of_its_ledger,
+    reading_the_ledger_outlasts_its_restart,
     any_node_sees_and_cancels_a_run,
     a_service_joins_a_run_between_its_ticks_and_takes_it_over,
     the_ledger_stays_small_and_private_and_forgets_keys,
@@ -160,7 +161,8 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     nodes.push(heir);
     let most_running = "SELECT max(running) FROM claim";
     assert_eq!(cluster.int(most_running).await, WORKERS);
-    server.crash_and_restart().await;
+    server.crash().await;
+    server.launch().await;
     cluster.ledger = Connection::open(&server.url).await;
     assert!(site.count("ticket").await > 0, "the backlog was gone before the last fault");
 
@@ -330,6 +332,27 @@ async fn a_run_outlives_the_loss_and_the_rollback_of_its_ledger(site: Site) {
     }
     site.assert_archived(300, |_| true).await;
     cluster.remove(&site).await;
+}
+
+async fn reading_the_ledger_outlasts_its_restart(site: Site) {
+    let mut server = OwnPostgres::start().await;
+    site.helpdesk(2).await;
+    Cluster::at(&server.url).await.configure(&site, 10, 600_000, &format!("{CLOSED_TICKETS}{ON_REQUEST}"));
+    let (node, service) = (site.open().await, site.serve(&[]).await);
+    node.runs().await.unwrap();
+    assert_eq!(service.metric("ledger_up").await, Some(1));
+
+    server.crash().await;
+    let outage = async {
+        let page = service.call_as(&service.token, "GET /metrics", "").await.text;
+        assert_contains(&page, "rowvault_ledger_up 0");
+        assert_contains(&page, "rowvault_database_up 1");
+        server.launch().await;
+    };
+    let (runs, chunks, ()) = tokio::join!(node.runs(), node.chunks(), outage);
+
+    assert_eq!((runs.unwrap().len(), chunks.unwrap().len()), (0, 0));
+    assert_eq!(service.metric("ledger_up").await, Some(1));
 }
 
 async fn any_node_sees_and_cancels_a_run(site: Site) {

@@ -39,6 +39,12 @@ pub struct RuleStatus {
 }
 
 pub async fn status(errand: &Errand) -> Result<Status> {
+    let counts = counts(errand).await?;
+    Ok(Status { runs: errand.context.engine.runs().await?, ..counts })
+}
+
+/// All but the runs.
+pub async fn counts(errand: &Errand) -> Result<Status> {
     let catalog = Catalog::find(errand.database()).await?;
     let mut rules = Vec::new();
     for rule in &errand.config().rules {
@@ -64,7 +70,7 @@ pub async fn status(errand: &Errand) -> Result<Status> {
         Some(catalog) => catalog.requests(&mut *errand.begin(Mode::Glance).await?, &errand.run).await?.0,
         None => false,
     };
-    Ok(Status { paused, rules, runs: errand.context.engine.runs().await? })
+    Ok(Status { paused, rules, runs: Vec::new() })
 }
 
 pub async fn backlog(errand: &Errand, rule: &Rule) -> Result<u64> {

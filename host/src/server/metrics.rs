@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{Display, Write as _};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::header;
@@ -11,6 +12,9 @@ use rowvault::{ChunkState, Progress, RuleStatus};
 
 use super::scheduler::{Duty, Ticks};
 use super::{Service, lock};
+
+/// The ledger waits out an outage for longer than a scrape lasts.
+const LEDGER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Each by its labels.
 #[derive(Default)]
@@ -61,7 +65,9 @@ pub async fn metrics(State(service): State<Arc<Service>>) -> impl IntoResponse {
         stock("due_records", "Archived records past their retention.", |rule| rule.due);
         stock("held_records", "Archived records under a hold.", |rule| rule.held);
     }
-    if let Ok(chunks) = archiver.chunks().await {
+    let chunks = tokio::time::timeout(LEDGER_PATIENCE, archiver.chunks()).await.ok().and_then(Result::ok);
+    page.flag("ledger_up", "Whether the ledger answered in time.", chunks.is_some());
+    if let Some(chunks) = chunks {
         let states = [("waiting", ChunkState::Waiting), ("running", ChunkState::Running), ("error", ChunkState::Error)];
         let count = |(name, state)| (labels(&[("state", name)]), chunks.iter().filter(|c| c.state == state).count());
         page.family("chunks", "Chunks in the ledger.", states.map(count));

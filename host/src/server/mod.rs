@@ -62,7 +62,7 @@ impl Service {
     }
 
     async fn status(&self) -> Result<Counted<Status>, Error> {
-        self.status.get(async { self.archiver().status().await }).await
+        self.status.get(async { self.archiver().counts().await }).await
     }
 
     /// Whoever has just changed something must not be shown the counts from before.

@@ -38,14 +38,13 @@ impl OwnPostgres {
     }
 
     /// Without a checkpoint, so commits that had not reached the log are lost.
-    pub async fn crash_and_restart(&mut self) {
+    pub async fn crash(&mut self) {
         let process = self.process.take().unwrap();
         process.signal("QUIT");
         process.wait().await;
-        self.launch().await;
     }
 
-    async fn launch(&mut self) {
+    pub async fn launch(&mut self) {
         let mut command = self.command("postgres");
         command.args(["--listen_addresses=", "--fsync=off", "-k"]).arg(self.folder.path());
         self.process = Some(Process::start(&mut command));

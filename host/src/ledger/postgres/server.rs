@@ -49,23 +49,27 @@ impl Server {
         work: impl for<'a> Fn(&'a mut dyn Session) -> BoxFuture<'a, Result<T>> + Sync,
     ) -> Result<T> {
         loop {
-            let tried = match self.try_once(&work).await {
-                Ok(Some(value)) => return Ok(value),
-                Ok(None) => self.create_tables().await,
-                Err(error) => Err(error),
-            };
-            match tried {
-                Ok(()) => {}
-                Err(error) if self.is_passing(&error) => sleep(PAUSE).await,
-                Err(error) => return Err(error.context("cannot use the ledger that `state` names")),
+            match self.patiently(|| self.try_once(&work)).await? {
+                Some(value) => return Ok(value),
+                None => self.patiently(|| self.create_tables()).await?,
             }
         }
     }
 
-    /// As [`write`](Self::write) for those who only look: it creates nothing and does not wait out an outage.
+    /// As [`write`](Self::write) for those who only look: it creates nothing.
     pub async fn look<const N: usize>(&self, statements: [Sql; N]) -> Result<[Vec<Row>; N]> {
-        let rows = self.try_once(&|session| Box::pin(run_all(session, statements.clone()))).await;
-        Ok(rows.context("cannot read the ledger that `state` names")?.unwrap_or([const { Vec::new() }; N]))
+        let look = || async { self.try_once(&|session| Box::pin(run_all(session, statements.clone()))).await };
+        Ok(self.patiently(look).await?.unwrap_or([const { Vec::new() }; N]))
+    }
+
+    /// Every call to the server goes through here, and so outlasts its restart.
+    async fn patiently<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        loop {
+            match call().await {
+                Err(error) if self.is_passing(&error) => sleep(PAUSE).await,
+                outcome => return outcome.context("cannot use the ledger that `state` names"),
+            }
+        }
     }
 
     /// `None` if a table is missing.
