@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
 use crate::catalog::{AuditEntry, AuditFilter, Catalog, Hold};
 use crate::config::Config;
 use crate::database::Mode;
@@ -76,10 +74,11 @@ impl Archiver {
         Ok(archive::run(&self.errand(options.reason.as_deref()), rules, options).await?)
     }
 
-    /// Helps with the runs that other nodes of the cluster start, and takes over from nodes that die, until `cancel`.
+    /// Helps with the runs that other nodes of the cluster start, and takes over from nodes that die, until it is
+    /// cancelled. Of `options` only `cancel` and `progress` count: the rest is each run's own.
     /// Trouble is logged. Outside a cluster it returns at once.
-    pub async fn assist(&self, cancel: &CancellationToken) {
-        archive::assist(&self.errand(None), cancel).await;
+    pub async fn assist(&self, options: &RunOptions) {
+        archive::assist(&self.errand(None), options).await;
     }
 
     /// Reads a rule's archive. `table` is one of its related tables, or else its own.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowvault::ledger::{Ledger, PostgresLedger, SledLedger, conformance};
-use rowvault::{Archiver, CancellationToken, ChunkState, Report, RunOptions, Stop};
+use rowvault::{Archiver, ChunkState, Report, RunOptions, Stop};
+use serde_json::json;
 use tokio::task::JoinHandle;
 
 use crate::support::*;
@@ -25,6 +26,7 @@ suite!([sqlite] x [table]:
     reading_the_ledger_outlasts_its_restart,
     any_node_sees_and_cancels_a_run,
     a_service_joins_a_run_between_its_ticks_and_takes_it_over,
+    each_record_is_in_the_metrics_of_the_node_that_moved_it,
     the_ledger_stays_small_and_private_and_forgets_keys,
 );
 
@@ -221,7 +223,7 @@ async fn a_node_joins_a_run_which_then_accounts_for_its_share(site: Site) {
     let mut cluster = Cluster::new(&site).await;
     site.helpdesk(200).await;
     cluster.configure(&site, 5, 600_000, &paced(150));
-    let (producer, helper, cancel) = (site.open().await, site.open().await, CancellationToken::new());
+    let (producer, helper, helping) = (site.open().await, site.open().await, RunOptions::default());
     let (run, id) = start_paused(&producer, &mut cluster).await;
 
     let (report, ()) = tokio::join!(
@@ -229,10 +231,10 @@ async fn a_node_joins_a_run_which_then_accounts_for_its_share(site: Site) {
             producer.resume(None).await.unwrap();
             cluster.until_served_by(2).await;
             // It leaves in the middle of a chunk, whose other records must get their turn all the same.
-            cancel.cancel();
+            helping.cancel.cancel();
             run.await.unwrap()
         },
-        helper.assist(&cancel),
+        helper.assist(&helping),
     );
 
     assert!(report.completed(), "{report:#?}");
@@ -259,6 +261,27 @@ async fn a_service_joins_a_run_between_its_ticks_and_takes_it_over(site: Site) {
     service.signal("TERM");
     service.wait().await.exits(0);
     site.assert_archived(200, |_| true).await;
+    cluster.remove(&site).await;
+}
+
+async fn each_record_is_in_the_metrics_of_the_node_that_moved_it(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(200).await;
+    cluster.configure(&site, 5, 600_000, &format!("{}{ON_REQUEST}", paced(300)));
+    let (producer, helper) = (site.serve(&[]).await, site.serve(&[]).await);
+    producer.post("pause", json!({})).await.json(200);
+    let run = producer.post("runs", json!({})).await.json(202)["run"].take();
+    helper.says("this node helps").await;
+    producer.post("resume", json!({})).await.json(200);
+
+    assert_eq!(producer.outcome(run.as_str().unwrap()).await["report"]["total"]["moved"], 200);
+
+    let moved = r#"records_total{rule="tickets",operation="archive",outcome="moved"}"#;
+    let (produced, helped) = (producer.metric(moved).await.unwrap(), helper.metric(moved).await.unwrap());
+    assert_eq!(produced + helped, 200);
+    let chunks =
+        format!("SELECT sum(moved)::int FROM rowvault_ledger_chunk WHERE node LIKE '%/{}/%'", helper.process.id());
+    assert_eq!(cluster.int(&chunks).await.unsigned_abs(), helped);
     cluster.remove(&site).await;
 }
 

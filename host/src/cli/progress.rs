@@ -41,7 +41,7 @@ impl Meter {
             Progress::Waiting(reason) => note(&format!("waiting: {reason}")),
             Progress::Resumed => note("resumed"),
             Progress::Rule(rule) if rule.queued > 0 && !BARS.is_hidden() => self.draw(&rule),
-            Progress::Rule(_) => {}
+            Progress::Rule(_) | Progress::Counted { .. } => {}
         }
     }
 

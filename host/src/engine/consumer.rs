@@ -198,6 +198,7 @@ impl Turn<'_> {
         if let (None, Some(failed)) = (&self.chunk.error, tally.failed.first()) {
             self.chunk.error = Some(failed.reason.message.clone());
         }
+        self.run.tell_counted(self.job.rule, tally);
         self.run.account(self.job.rule, |report| report.tally.add(tally));
     }
 

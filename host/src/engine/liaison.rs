@@ -86,6 +86,7 @@ fn count(run: &Run, HandIn { chunk, rule, tally, deferred, .. }: HandIn) {
         return run.account(rule, |report| report.tally.add(&moved));
     };
     let mut overflow = run.pile_up(queued.job, chunk, &queued.keys, deferred);
+    run.tell_counted(rule, &overflow);
     overflow.add(&tally);
     run.account(rule, |report| report.tally.add(&overflow));
     run.update(|state| {

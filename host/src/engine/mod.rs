@@ -80,6 +80,14 @@ pub enum Progress {
     },
     /// A rule's account so far, after each queueing and each transaction.
     Rule(RuleReport),
+    /// Records that this process has just dealt with. In a cluster `Rule` has the work of all nodes and is told by the
+    /// producer only, while these add up over the nodes.
+    Counted {
+        rule: String,
+        moved: u64,
+        kept: u64,
+        failed: u64,
+    },
     /// No chunk can start, for this reason.
     Waiting(String),
     Resumed,

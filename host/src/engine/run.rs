@@ -163,7 +163,10 @@ impl Run {
         let deferred = self.state().deferred.take();
         let mut report = self.report();
         for left in deferred {
-            left.record.count(&mut report.rules[self.jobs[left.job].rule].tally);
+            let (rule, mut tally) = (self.jobs[left.job].rule, Tally::default());
+            left.record.count(&mut tally);
+            self.tell_counted(rule, &tally);
+            report.rules[rule].tally.add(&tally);
         }
         for (rule, moved) in report.rules.iter_mut().zip(&self.state().moved_twice) {
             rule.tally.gone = rule.tally.gone.saturating_sub(*moved);
@@ -192,6 +195,19 @@ impl Run {
         let is_news = self.role == Role::Producer || !matches!(progress, Progress::Rule(_));
         if let Some(listener) = self.options.progress.as_ref().filter(|_| is_news) {
             listener(progress);
+        }
+    }
+
+    /// For each count that is made here, and not handed in by another node.
+    pub fn tell_counted(&self, rule: usize, tally: &Tally) {
+        let (state, kept, failed) = (self.state(), tally.kept_records(), tally.failed_records());
+        if tally.moved + kept + failed > 0 {
+            self.tell(Progress::Counted {
+                rule: state.report.rules[rule].rule.clone(),
+                moved: tally.moved,
+                kept,
+                failed,
+            });
         }
     }
 
@@ -297,6 +313,7 @@ impl Run {
         let Some(queued) = self.update(|state| state.queue.remove_unless_here(id)) else { return };
         let rule = self.jobs[queued.job].rule;
         let tally = self.unserved(rule, queued.keys.len());
+        self.tell_counted(rule, &tally);
         self.state().report.rules[rule].tally.add(&tally);
     }
 

@@ -1,6 +1,6 @@
 //! `/metrics`, in Prometheus' text format. Counters are this process's, and gauges of records the database's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::{Display, Write as _};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,17 +24,19 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Counts the records of one run as they go.
+    /// Counts records as this process deals with them.
     pub fn listener(self: &Arc<Self>, operation: &'static str) -> Arc<dyn Fn(Progress) + Send + Sync> {
-        let (counters, counted) = (Arc::clone(self), Mutex::new(HashMap::<String, u64>::new()));
+        let counters = Arc::clone(self);
         Arc::new(move |progress| {
-            let Progress::Rule(rule) = progress else { return };
-            let tally = &rule.tally;
-            let fates = [("moved", tally.moved), ("kept", tally.kept_records()), ("failed", tally.failed_records())];
-            for (outcome, records) in fates {
-                let labels = labels(&[("rule", &rule.rule), ("operation", operation), ("outcome", outcome)]);
-                let before = lock(&counted).insert(labels.clone(), records).unwrap_or(0);
-                *lock(&counters.records).entry(labels).or_default() += records.saturating_sub(before);
+            let (rule, counts) = match progress {
+                Progress::Counted { rule, moved, kept, failed } => (rule, [moved, kept, failed]),
+                // The series exist before their first record, so that it shows as an increase.
+                Progress::Rule(report) => (report.rule, [0; 3]),
+                _ => return,
+            };
+            for (outcome, records) in ["moved", "kept", "failed"].into_iter().zip(counts) {
+                let labels = labels(&[("rule", &rule), ("operation", operation), ("outcome", outcome)]);
+                *lock(&counters.records).entry(labels).or_default() += records;
             }
         })
     }

@@ -95,7 +95,8 @@ pub fn start(service: &Arc<Service>, cut_short: Vec<String>) -> Schedules {
             tasks.spawn(ticker.follow(schedule.clone(), at_once));
         }
     }
-    let assisting = stop.clone();
+    let progress = Some(service.counters.listener(Duty::Archive.name()));
+    let assisting = RunOptions { cancel: stop.clone(), progress, ..Default::default() };
     tasks.spawn(async move {
         archiver.assist(&assisting).await;
         None

@@ -41,6 +41,7 @@ impl Site {
                 Progress::Started { run } => seen.run = run,
                 Progress::Waiting(reason) => seen.waiting = Some(reason),
                 Progress::Resumed => seen.waiting = None,
+                Progress::Counted { .. } => {}
                 Progress::Rule(rule) => {
                     if std::mem::replace(&mut seen.moved, rule.tally.moved) == 0 && seen.moved > 0 {
                         tokio::task::block_in_place(|| after_first_move(&seen));

@@ -16,7 +16,7 @@ async fn a_pause_holds_chunks_back_and_is_told_once() {
     bench.options.progress = Some(Arc::new(move |progress| match progress {
         Progress::Waiting(why) => log.lock().unwrap().push(why),
         Progress::Resumed => log.lock().unwrap().push("resumed".into()),
-        Progress::Started { .. } | Progress::Rule(_) => {}
+        Progress::Started { .. } | Progress::Rule(_) | Progress::Counted { .. } => {}
     }));
     let (table, started) = (table("a", 0..4).taking(SECOND), Instant::now());
     assert_eq!(bench.run(&[&table]).await.total().moved, 4);

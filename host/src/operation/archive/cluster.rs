@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio_util::sync::CancellationToken;
 
 use super::setup::{check, fingerprint, produce};
 use super::{Mover, Recipe};
@@ -76,12 +75,12 @@ async fn see_through(errand: &Errand, report: &mut Report, options: impl Fn() ->
     Ok(())
 }
 
-/// Helps with each run that other nodes start, once, until `cancel`. Where one crashes, it takes over.
-pub async fn assist(errand: &Errand, cancel: &CancellationToken) {
+/// Helps with each run that other nodes start, once, until it is cancelled. Where one crashes, it takes over.
+pub async fn assist(errand: &Errand, options: &RunOptions) {
     let engine = &errand.context.engine;
     let (mut seen, mut helping, mut warned) = (HashSet::new(), FuturesUnordered::new(), false);
     while engine.is_shared() {
-        let look = cancel.run_until_cancelled(async {
+        let look = options.cancel.run_until_cancelled(async {
             tokio::time::sleep(LOOK_INTERVAL).await;
             engine.offers(Operation::Archive).await
         });
@@ -100,7 +99,7 @@ pub async fn assist(errand: &Errand, cancel: &CancellationToken) {
                 let before = std::mem::replace(&mut seen, offers.iter().map(|offer| offer.run.clone()).collect());
                 let new = offers.into_iter().filter(|offer| !before.contains(&offer.run));
                 helping.extend(new.filter(|offer| !engine.is_producing(&offer.run)).map(|offer| async move {
-                    if let Err(error) = stand_by(errand, &offer, cancel).await {
+                    if let Err(error) = stand_by(errand, &offer, options).await {
                         tracing::warn!("cannot help with run {}: {error:#}", offer.run);
                     }
                 }));
@@ -111,9 +110,9 @@ pub async fn assist(errand: &Errand, cancel: &CancellationToken) {
     while helping.next().await.is_some() {}
 }
 
-async fn stand_by(errand: &Errand, offer: &Offer, cancel: &CancellationToken) -> Result<()> {
+async fn stand_by(errand: &Errand, offer: &Offer, options: &RunOptions) -> Result<()> {
     let reason = offer.terms.reason.clone();
-    let options = RunOptions { once: !offer.terms.drains, reason, cancel: cancel.clone(), ..RunOptions::default() };
+    let options = RunOptions { once: !offer.terms.drains, reason, time_limit: None, ..options.clone() };
     let Share { mut report, fate } = help(errand, offer, &offer.rules, &options).await?;
     let is_active = |name: &str| errand.rule(name).is_ok_and(|rule| rule.active);
     let orphans = names(&report, |rule| !rule.already_running && is_active(&rule.rule));
