@@ -1,6 +1,7 @@
 //! Several nodes with one ledger in PostgreSQL.
 //!
 //! `ROWVAULT_TEST_CLUSTER_RECORDS` makes the test of three processes as large as it says, with no limit on the rate.
+//! That takes a release build, which `ROWVAULT_TEST_BINARY` can name.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,7 @@ suite!([sqlite] x [table]:
 );
 
 const WORKERS: i64 = 3;
+const LAST_MOVED: &str = "SELECT max(id) - 1 FROM ticket t WHERE NOT EXISTS (SELECT 1 FROM ticket WHERE id = t.id - 1)";
 const TABLES: [&str; 5] = ["run", "chunk", "hand_in", "cursor", "waiter"];
 
 /// A database for a ledger, which notes each claim with the chunks that are running after it.
@@ -137,13 +139,14 @@ fn assert_accounts_for_all(report: &Report) {
 
 async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(site: Site) {
     let large = large_cluster();
-    let records = large.unwrap_or(1200);
+    // At its pace the small backlog outlasts the patience of any wait below.
+    let records = large.unwrap_or(6000);
     let mut server = OwnPostgres::start().await;
     let mut cluster = Cluster::at(&server.url).await;
     site.helpdesk(records).await;
     match large {
         Some(_) => cluster.configure(&site, 1000, 3000, CLOSED_TICKETS),
-        None => cluster.configure(&site, 10, 1500, &paced(200)),
+        None => cluster.configure(&site, 10, 1500, &paced(150)),
     }
     let mut nodes: Vec<_> = (0..3).map(|_| site.spawn(&["run", "--json"])).collect();
     cluster.until_served_by(3).await;
@@ -166,7 +169,19 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     server.crash().await;
     server.launch().await;
     cluster.ledger = Connection::open(&server.url).await;
-    assert!(site.count("ticket").await > 0, "the backlog was gone before the last fault");
+    let at_last_fault = site.count("ticket").await;
+    assert!(at_last_fault > 200, "the backlog was gone before the last fault");
+    println!("{at_last_fault} of {records} records were left after the last fault");
+
+    // What was only there to last through the faults is reopened, so the nodes pass over it.
+    let mut wanted = records;
+    if large.is_none() {
+        until("records move again", async || site.count("ticket").await < at_last_fault - 50).await;
+        site.rowvault(&["pause"]).await.exits(0);
+        wanted = records.min(site.int(LAST_MOVED).await + 300);
+        site.execute(&format!("UPDATE ticket SET state = 'open' WHERE id > {wanted}")).await;
+        site.rowvault(&["resume"]).await.exits(0);
+    }
 
     let mut left = records;
     while !nodes.iter_mut().all(Process::has_ended) {
@@ -181,7 +196,7 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     for node in nodes {
         assert!(!node.wait().await.exits(0).stderr.contains("ledger-secret"));
     }
-    site.assert_archived(records, |_| true).await;
+    site.assert_archived(records, |id| id <= wanted).await;
     assert_eq!(cluster.int(most_running).await, WORKERS);
     assert!(!cluster.contents().await.contains("secret"));
     site.rowvault(&["verify"]).await.exits(0);

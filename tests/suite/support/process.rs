@@ -24,7 +24,8 @@ pub struct Output {
 
 impl Site {
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rowvault"));
+        let binary = std::env::var_os("ROWVAULT_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rowvault").into());
+        let mut command = Command::new(binary);
         command.args(arguments).current_dir(self.folder()).stdin(Stdio::null());
         command
     }
@@ -81,6 +82,15 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "process {} ({:?}) had said:\n{}{}",
+                self.id(),
+                self.child.try_wait(),
+                self.stdout(),
+                self.stderr()
+            );
+        }
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }
