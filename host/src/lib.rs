@@ -28,7 +28,7 @@ mod store;
 pub use archiver::Archiver;
 pub use catalog::{AuditEntry, AuditFilter, Counts, Hold};
 pub use config::Config;
-pub use engine::{Progress, RunOptions};
+pub use engine::{Progress, RunOptions, new_run_id};
 pub use ledger::{Chunk, ChunkState};
 pub use model::{
     Count, Error, ErrorKind, Kind, Operation, Period, Reason, ReasonCode, Report, RuleReport, Stop, TableName, Tally,

@@ -13,6 +13,8 @@ const TICKS: &str = r#"ticks_total{rule="tickets",operation="archive",outcome="o
 
 suite!(every_operation_works_over_http);
 suite!([postgres, mysql] x [table]: the_service_outlives_its_database);
+suite!([postgres] x [table]: long_plans_are_polled_and_keep_out_neither_runs_nor_a_stop);
+suite!([sqlite] x [folder]: a_store_is_adopted_over_http);
 suite!([sqlite] x [table]:
     a_tick_makes_one_pass_unless_the_rule_drains,
     only_a_destroy_schedule_destroys,
@@ -41,7 +43,8 @@ async fn every_operation_works_over_http(site: Site) {
     site.helpdesk(6).await;
     site.configure(&format!("{CLOSED_TICKETS}{ON_REQUEST}{DUE}"));
     let service = site.serve(&[]).await;
-    assert_eq!(service.get("plan?rule=tickets").await["rules"][0]["moved"], 6);
+    assert_eq!(service.run("plan", json!({ "rules": ["tickets"] })).await["plan"]["rules"][0]["moved"], 6);
+    assert_eq!(service.run("plan", json!({ "rules": ["tikets"] })).await["error"]["kind"], "config");
 
     service.post("pause", json!({})).await.json(200);
     assert_eq!(service.get("status").await["paused"], true);
@@ -74,8 +77,9 @@ async fn every_operation_works_over_http(site: Site) {
     let hold = service.post("holds", json!({ "name": "case 7", "table": "ticket", "query": "id=1" })).await.json(200);
     assert_eq!(hold["archived_rows"], 1);
     let erasure = json!({ "table": "ticket", "query": "idIN1,3", "confirm": "erase" });
-    assert_eq!(service.post("erase/preview", erasure.clone()).await.json(200)["erased"], 1);
-    assert_eq!(service.post("destroy/preview", json!({})).await.json(200)["total"]["moved"], 4);
+    assert_eq!(service.run("erase/preview", erasure.clone()).await["receipt"]["erased"], 1);
+    let preview = service.run("destroy/preview", json!({})).await["report"].take();
+    assert_eq!([&preview["preview"], &preview["total"]["moved"]], [&json!(true), &json!(4)]);
     site.assert_archived(6, |id| id != 2).await;
     let receipt = service.run("erase", erasure).await["receipt"].take();
     assert_eq!([&receipt["erased"], &receipt["held"], &receipt["complete"]], [&json!(1), &json!(1), &json!(false)]);
@@ -83,7 +87,7 @@ async fn every_operation_works_over_http(site: Site) {
     assert_eq!(site.archived_ids("ticket").await, [1]);
     service.post("holds/release", json!({ "name": "case 7" })).await.json(200);
     assert!(service.get("holds").await["holds"][0]["released_at"].is_string());
-    assert_eq!(service.get("verify").await["differences"], json!([]));
+    assert_eq!(service.run("verify", json!({})).await["verification"]["differences"], json!([]));
 
     let latest = service.get("log?limit=3").await;
     assert_eq!(each(&latest["entries"], "/action"), ["release", "destroy", "erase"]);
@@ -92,6 +96,46 @@ async fn every_operation_works_over_http(site: Site) {
     assert_eq!(each(&earlier["entries"], "/actor"), ["token:admin"; 3]);
     assert_eq!(earlier["entries"][2]["reason"], "tidying");
     assert_eq!(service.get("log?after=0").await["entries"][0]["action"], "pause");
+}
+
+async fn a_store_is_adopted_over_http(site: Site) {
+    site.helpdesk(2).await;
+    site.configure(&format!("{CLOSED_TICKETS}{ON_REQUEST}"));
+    site.run().await;
+    site.execute(&format!("VACUUM INTO '{}'", site.path("copy.db").display())).await;
+    site.configure_as("sqlite:copy.db", &format!("{CLOSED_TICKETS}{ON_REQUEST}"));
+    let service = site.serve(&[]).await;
+    let differences = async || service.run("verify", json!({})).await["verification"]["differences"].take();
+    assert_eq!(each(&differences().await, "/code"), ["not_owner"]);
+
+    let answer = service.post("verify/adopt", json!({ "confirm": "adopt", "reason": "moved house" })).await.json(200);
+
+    assert_eq!(answer["adopted"], json!(["file:archive"]));
+    assert_eq!(differences().await, json!([]));
+    let entry = service.get("log").await["entries"][0].take();
+    assert_eq!([&entry["action"], &entry["actor"], &entry["reason"]], ["adopt", "token:admin", "moved house"]);
+}
+
+async fn long_plans_are_polled_and_keep_out_neither_runs_nor_a_stop(site: Site) {
+    site.helpdesk(1).await;
+    site.configure(&format!("[limits]\nlock_timeout = '1h'\n{CLOSED_TICKETS}{ON_REQUEST}"));
+    let service = site.serve(&[]).await;
+    let mut application = site.connect().await;
+    application.execute("BEGIN; LOCK TABLE comment").await;
+    let plan = async || service.post("plan", json!({ "rules": ["tickets"] })).await;
+    let first = plan().await.json(202)["run"].as_str().unwrap().to_owned();
+    for _ in 1..8 {
+        plan().await.json(202);
+    }
+    plan().await.json(429);
+    assert_eq!(service.get(&format!("runs/{first}")).await["done"], false);
+    service.run("compact", json!({})).await;
+
+    service.post(&format!("runs/{first}/cancel"), json!({})).await.json(200);
+    assert_eq!(service.outcome(&first).await["error"]["message"], "it was cancelled");
+    plan().await.json(202);
+    service.process.signal("TERM");
+    service.process.wait().await.exits(0);
 }
 
 async fn a_tick_makes_one_pass_unless_the_rule_drains(site: Site) {
@@ -265,6 +309,8 @@ async fn a_bad_request_is_refused_and_changes_nothing(site: Site) {
         ("rules/tickets/search", json!({ "table": "ticket WHERE 1 = 1" }), "ticket WHERE"),
         ("rules/tickets/search", json!({ "limit": 1001 }), "1 to 1000"),
         ("rules/tickets/search", json!({ "offset": 100_001 }), "at most"),
+        ("verify/adopt", json!({}), "present owner"),
+        ("verify", json!({ "adopt": true }), "unknown field `adopt`"),
         ("runs", json!({ "rules": ["tikets"] }), "tickets"),
         ("pause", json!({ "reason": "x".repeat(1001) }), "1000 characters"),
     ] {

@@ -2,27 +2,36 @@
 //!
 //! The ledger has their reports too, but not an erasure's receipt, nor what an operation does
 //! after its last chunk. So a run is done when it is done here.
+//!
+//! An *inquiry* is a run that changes nothing: a plan, a preview or a verification. It is in no ledger.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use rowvault::{Error, Progress, Receipt, Report, RunOptions};
+use rowvault::{CancellationToken, Error, ErrorKind, Plan, Progress, Receipt, Report, RunOptions, Verification};
 use serde_json::json;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::reply::{Problem, Reply, reply};
 use super::{Service, lock};
 
 const MOST_AT_ONCE: u32 = 8;
 const MOST_REMEMBERED: usize = 100;
+/// An inquiry's answer goes stale, and can name keys that are then erased.
+const ANSWER_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub enum Outcome {
     Running,
+    /// An inquiry under way, which nothing in the database can cancel.
+    Inquiring(CancellationToken),
     Report(Report),
     Receipt(Receipt),
+    Plan(Vec<Plan>),
+    Verification(Verification),
     Failed(Error),
 }
 
@@ -49,10 +58,20 @@ impl Runs {
         self.places.close();
     }
 
+    fn take_place(&self, stop: &CancellationToken, what: &str) -> Result<OwnedSemaphorePermit, Problem> {
+        if stop.is_cancelled() {
+            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the service is stopping"));
+        }
+        Arc::clone(&self.places).try_acquire_owned().map_err(|_| {
+            let message = format!("{MOST_AT_ONCE} {what} are under way: wait for one, or cancel it");
+            Problem::new(StatusCode::TOO_MANY_REQUESTS, "busy", message)
+        })
+    }
+
     fn remember(&self, run: &str, outcome: Outcome) {
         let mut outcomes = lock(&self.outcomes);
         outcomes.insert(run.to_owned(), outcome);
-        let oldest = outcomes.iter().find(|(_, outcome)| !matches!(outcome, Outcome::Running));
+        let oldest = outcomes.iter().find(|(_, outcome)| !matches!(outcome, Outcome::Running | Outcome::Inquiring(_)));
         if let Some(oldest) = oldest.map(|(run, _)| run.clone()).filter(|_| outcomes.len() > MOST_REMEMBERED) {
             outcomes.remove(&oldest);
         }
@@ -69,13 +88,7 @@ pub async fn start<F>(
 where
     F: Future<Output = Result<Outcome, Error>> + Send + 'static,
 {
-    if service.stop.is_cancelled() {
-        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the service is stopping"));
-    }
-    let Ok(place) = Arc::clone(&service.runs.places).try_acquire_owned() else {
-        let message = format!("{MOST_AT_ONCE} requested runs are under way: wait for one, or cancel it");
-        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "busy", message));
-    };
+    let place = service.runs.take_place(&service.stop, "requested runs")?;
     let (announce, mut id) = watch::channel(None::<String>);
     let (listener, count) = (Arc::clone(service), service.counters.listener(operation));
     let progress = Arc::new(move |progress: Progress| {
@@ -91,7 +104,7 @@ where
     let (service, started) = (Arc::clone(service), id.clone());
     let task = tokio::spawn(async move {
         let _place = place;
-        let ended = tokio::spawn(work).await.unwrap_or_else(|panic| Err(anyhow::Error::from(panic).into()));
+        let ended = contain(work).await;
         service.changed();
         let run = match (started.borrow().clone(), &ended) {
             (Some(run), _) => run,
@@ -106,6 +119,32 @@ where
         Some(run) => run,
         None => task.await??,
     };
+    accepted(&run)
+}
+
+/// Starts an inquiry, and answers with its id. Any token may, so inquiries have places and a memory of their own.
+pub fn inquire(service: Arc<Service>, work: impl Future<Output = Result<Outcome, Error>> + Send + 'static) -> Reply {
+    let place = service.inquiries.take_place(&service.stop, "plans, previews and verifications")?;
+    let (run, cancel) = (rowvault::new_run_id(), service.stop.child_token());
+    service.inquiries.remember(&run, Outcome::Inquiring(cancel.clone()));
+    let answer = accepted(&run);
+    tokio::spawn(async move {
+        let cancelled = || Err(ErrorKind::Other.error("it was cancelled").into());
+        let ended = contain(async move { cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled) }).await;
+        drop(place);
+        service.inquiries.remember(&run, ended.unwrap_or_else(Outcome::Failed));
+        tokio::time::sleep(ANSWER_LIFE).await;
+        lock(&service.inquiries.outcomes).remove(&run);
+    });
+    answer
+}
+
+/// Turns a panic into an error.
+async fn contain(work: impl Future<Output = Result<Outcome, Error>> + Send + 'static) -> Result<Outcome, Error> {
+    tokio::spawn(work).await.unwrap_or_else(|panic| Err(anyhow::Error::from(panic).into()))
+}
+
+fn accepted(run: &str) -> Reply {
     let location = [(header::LOCATION, format!("/api/v1/runs/{run}"))];
     Ok((StatusCode::ACCEPTED, location, reply(json!({ "run": run }))?).into_response())
 }

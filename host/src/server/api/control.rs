@@ -2,7 +2,7 @@
 
 use axum::Extension;
 use axum::extract::State;
-use rowvault::ChunkState;
+use rowvault::{ChunkState, Receipt};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -17,22 +17,32 @@ pub async fn runs(State(service): Shared) -> Reply {
 }
 
 pub async fn run(State(service): Shared, Segments(run): Segments<String>) -> Reply {
-    let outcome = service.runs.outcome(&run);
-    let (report, receipt) = match &outcome {
-        Some(Outcome::Report(report)) => (Some(report.clone()), None),
-        Some(Outcome::Receipt(receipt)) => (Some(receipt.report.clone()), Some(ReceiptJson::new(receipt, false))),
-        _ => (service.archiver().runs().await?.into_iter().find(|report| report.run == run), None),
+    let inquiry = service.inquiries.outcome(&run);
+    let (preview, outcome) = (inquiry.is_some(), inquiry.or_else(|| service.runs.outcome(&run)));
+    let report = match &outcome {
+        Some(Outcome::Report(report) | Outcome::Receipt(Receipt { report, .. })) => Some(report.clone()),
+        _ if preview => None,
+        _ => service.archiver().runs().await?.into_iter().find(|report| report.run == run),
     };
-    let (done, error) = match (&outcome, &report) {
-        (Some(Outcome::Running), _) => (false, None),
-        (Some(Outcome::Failed(error)), _) => (true, Some(describe(&error.clone().into()))),
-        (_, Some(report)) => (report.stopped.is_some(), None),
-        (_, None) => {
+    let done = match (&outcome, &report) {
+        (Some(outcome), _) => !matches!(outcome, Outcome::Running | Outcome::Inquiring(_)),
+        (None, Some(report)) => report.stopped.is_some(),
+        (None, None) => {
             return Err(Problem::not_found(format!("no recent run is {run:?}: older ones are in the audit log")));
         }
     };
-    let report = report.as_ref().map(|report| ReportJson::new(report, false));
-    reply(json!({ "run": run, "done": done, "report": report, "receipt": receipt, "error": error }))
+    let report = report.as_ref().map(|report| ReportJson::new(report, preview));
+    let mut answer = json!({
+        "run": run, "done": done, "report": report, "receipt": null, "plan": null, "verification": null, "error": null,
+    });
+    match outcome {
+        Some(Outcome::Receipt(receipt)) => answer["receipt"] = json!(ReceiptJson::new(&receipt, preview)),
+        Some(Outcome::Plan(rules)) => answer["plan"] = json!({ "rules": rules }),
+        Some(Outcome::Verification(found)) => answer["verification"] = json!(found),
+        Some(Outcome::Failed(error)) => answer["error"] = describe(&error.into()),
+        _ => {}
+    }
+    reply(answer)
 }
 
 #[derive(Default, Deserialize)]
@@ -66,7 +76,10 @@ pub async fn cancel(
     Segments(run): Segments<String>,
     Body(why): Body<Why>,
 ) -> Reply {
-    service.archiver_for(&token).cancel(&run, why.reason.0.as_deref()).await?;
+    match service.inquiries.outcome(&run) {
+        Some(Outcome::Inquiring(inquiry)) => inquiry.cancel(),
+        _ => service.archiver_for(&token).cancel(&run, why.reason.0.as_deref()).await?,
+    }
     reply(json!({ "cancelled": run }))
 }
 

@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::{Caller, LARGEST_PAGE, Limit, Shared};
 use crate::server::lock;
-use crate::server::reply::{Parameters, Reply, reply};
+use crate::server::reply::{Body, Parameters, Reply, reply};
+use crate::server::runs::{Outcome, inquire};
 use crate::server::scheduler::Duty;
 
 const THROUGHPUT_SPAN: Duration = Duration::from_secs(24 * 3600);
@@ -87,18 +88,24 @@ async fn count_throughput(archiver: Archiver) -> Result<Throughput, Error> {
     Ok(Throughput { since, minutes: minutes.collect() })
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    rules: Vec<String>,
+}
+
+pub async fn plan(State(service): Shared, Body(only): Body<Rules>) -> Reply {
+    let archiver = service.archiver();
+    inquire(service, async move { archiver.plan(&only.rules).await.map(Outcome::Plan) })
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct OneRule {
-    rule: Option<String>,
-}
+pub struct Nothing {}
 
-pub async fn plan(State(service): Shared, Parameters(only): Parameters<OneRule>) -> Reply {
-    reply(json!({ "rules": service.archiver().plan(only.rule.as_slice()).await? }))
-}
-
-pub async fn verify(State(service): Shared) -> Reply {
-    reply(service.archiver().verify().await?)
+pub async fn verify(State(service): Shared, _: Body<Nothing>) -> Reply {
+    let archiver = service.archiver();
+    inquire(service, async move { archiver.verify().await.map(Outcome::Verification) })
 }
 
 #[derive(Default, Deserialize)]

@@ -1,14 +1,14 @@
-//! The operations that move records. Each starts a run to poll.
+//! The operations that move records, and their previews. Each starts a run to poll. Adopting a store is done at once.
 
 use axum::Extension;
 use axum::extract::State;
 use rowvault::{Destruction, Erasure, Period, Restoration, RunOptions, Selection};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Caller, Reason, Shared, required_selection, selection};
-use crate::json::{ReceiptJson, ReportJson};
 use crate::server::reply::{Body, Problem, Reply, Segments, reply};
-use crate::server::runs::{Outcome, start};
+use crate::server::runs::{Outcome, inquire, start};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -92,7 +92,8 @@ impl Destroy {
 }
 
 pub async fn preview_destroy(State(service): Shared, Body(request): Body<Destroy>) -> Reply {
-    reply(ReportJson::new(&service.archiver().preview_destroy(&request.which()).await?, true))
+    let (archiver, which) = (service.archiver(), request.which());
+    inquire(service, async move { archiver.preview_destroy(&which).await.map(Outcome::Report) })
 }
 
 pub async fn destroy(State(service): Shared, Extension(token): Caller, Body(request): Body<Destroy>) -> Reply {
@@ -128,7 +129,8 @@ impl Erase {
 }
 
 pub async fn preview_erase(State(service): Shared, Body(request): Body<Erase>) -> Reply {
-    reply(ReceiptJson::new(&service.archiver().preview_erase(&request.which()?).await?, true))
+    let (archiver, which) = (service.archiver(), request.which()?);
+    inquire(service, async move { archiver.preview_erase(&which).await.map(Outcome::Receipt) })
 }
 
 pub async fn erase(State(service): Shared, Extension(token): Caller, Body(request): Body<Erase>) -> Reply {
@@ -138,6 +140,24 @@ pub async fn erase(State(service): Shared, Extension(token): Caller, Body(reques
         archiver.erase(&which, &options).await.map(Outcome::Receipt)
     })
     .await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Adopt {
+    confirm: String,
+    reason: Reason,
+}
+
+pub async fn adopt(State(service): Shared, Extension(token): Caller, Body(request): Body<Adopt>) -> Reply {
+    if request.confirm != "adopt" {
+        return Err(Problem::bad_request(
+            "this shuts the stores' present owner out: unless that database is still in use, send \"confirm\": \"adopt\"",
+        ));
+    }
+    let adopted = service.archiver_for(&token).adopt(request.reason.0.as_deref()).await?;
+    service.changed();
+    reply(json!({ "adopted": adopted }))
 }
 
 fn confirmed(given: &str, word: &str) -> Result<(), Problem> {

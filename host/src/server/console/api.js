@@ -42,3 +42,14 @@ export function post(path, body) {
 export async function start(path, body) {
   location.hash = `#/runs/${(await post(path, body)).run}`;
 }
+
+// Starts a plan, a preview or a verification, and polls it until it is done.
+export async function inquire(path, body = {}) {
+  const { run } = await post(path, body);
+  for (let pause = 50; ; pause = Math.min(2 * pause, 1000)) {
+    await new Promise((wake) => setTimeout(wake, pause));
+    const answer = await get(`runs/${run}`);
+    if (answer.error) throw new Error(answer.error.message);
+    if (answer.done) return answer;
+  }
+}

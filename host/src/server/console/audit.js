@@ -3,7 +3,9 @@
 import { get } from "./api.js";
 import { byTable, field, form, h, heading, input, moment, pager, select, show, table, value } from "./ui.js";
 
-const ACTIONS = ["archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel"];
+const ACTIONS = [
+  "archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel", "compact", "adopt",
+];
 const COLUMNS = [
   ["Time", (entry) => moment(entry.time)],
   ["Who", (entry) => value(entry.actor)],

@@ -1,7 +1,7 @@
 // Destroying what is due, and erasing on request. The button comes only with a preview, and sends
 // the very request that was previewed.
 
-import { get, post, start } from "./api.js";
+import { get, inquire, start } from "./api.js";
 import { tableAndFilter } from "./filter.js";
 import { fates, receipt } from "./runs.js";
 import { adminButton, ask, card, checkbox, counted, field, fill, form, h, heading, show } from "./ui.js";
@@ -17,7 +17,7 @@ function forGood(word, verb, records, request) {
 export function destroyPage() {
   const previews = h("div.stack");
   show(previews, async () => {
-    const { rules } = await post("destroy/preview", {});
+    const { rules } = (await inquire("destroy/preview")).report;
     const ruleCard = (rule) =>
       card(
         heading("h2", rule.rule, null, forGood("destroy", "Destroy", rule.moved, { rules: [rule.rule] })),
@@ -34,7 +34,7 @@ export async function erasePage() {
   const preview = ({ override }) =>
     show(result, async () => {
       const request = { table: source.value, ...rows.selection(), override_retention: Boolean(override) };
-      const found = await post("erase/preview", request);
+      const found = (await inquire("erase/preview", request)).receipt;
       return [
         card(heading("h2", "Preview", null, forGood("erase", "Erase", found.erased, request)), receipt(found)),
         found.report.rules.map((rule) => card(h("h2", rule.rule), fates(rule, "To erase"))),

@@ -1,6 +1,6 @@
 // The rules, with their backlog and schedules, and what has moved lately.
 
-import { get, post, start } from "./api.js";
+import { get, inquire, post, start } from "./api.js";
 import { chart } from "./chart.js";
 import { fates } from "./runs.js";
 import {
@@ -97,7 +97,7 @@ function report(title, load) {
 
 function plan({ rule }) {
   report(`What a run of ${rule} would do`, async () => {
-    const [plan] = (await get("plan", { rule })).rules;
+    const [plan] = (await inquire("plan", { rules: [rule] })).plan.rules;
     const columns = [
       ["Related table", (relation) => relation.table],
       ["Of", (relation) => relation.parent],
@@ -115,10 +115,22 @@ function plan({ rule }) {
 
 function verify() {
   report("The archive against its catalog", async () => {
-    const { records, rows, batches, differences } = await get("verify");
+    const { records, rows, batches, differences } = (await inquire("verify")).verification;
     return [
       figures({ Records: records, Rows: rows, Batches: batches }),
       differences.length ? differences.map(({ message }) => notice("bad", message)) : notice("good", "They agree."),
+      differences.some(({ code }) => code === "not_owner") && h("div.row", adminButton("Adopt…", adopt, "danger")),
     ];
+  });
+}
+
+function adopt() {
+  document.querySelector("dialog").close();
+  ask({
+    title: "Make this database the owner of its stores",
+    text: "Only if it has replaced their owner for good, or came back from a backup. Never on a copy whose original is in use.",
+    verb: "Adopt",
+    word: "adopt",
+    act: ({ confirm, reason }) => post("verify/adopt", { confirm, reason }).then(verify),
   });
 }
