@@ -25,6 +25,7 @@ suite!([sqlite] x [table]:
     a_node_whose_rule_or_store_differs_takes_no_chunk_and_says_so,
     a_run_outlives_the_loss_and_the_rollback_of_its_ledger,
     reading_the_ledger_outlasts_its_restart,
+    a_frozen_node_does_not_keep_the_lock_of_the_ledger,
     any_node_sees_and_cancels_a_run,
     a_service_joins_a_run_between_its_ticks_and_takes_it_over,
     each_record_is_in_the_metrics_of_the_node_that_moved_it,
@@ -391,6 +392,30 @@ async fn reading_the_ledger_outlasts_its_restart(site: Site) {
 
     assert_eq!((runs.unwrap().len(), chunks.unwrap().len()), (0, 0));
     assert_eq!(service.metric("ledger_up").await, Some(1));
+}
+
+async fn a_frozen_node_does_not_keep_the_lock_of_the_ledger(site: Site) {
+    let mut cluster = Cluster::new(&site).await;
+    site.helpdesk(1).await;
+    cluster.configure(&site, 10, 600_000, CLOSED_TICKETS);
+    site.open().await.pause(None).await.unwrap();
+    let node = site.spawn(&["run"]);
+    cluster.until("a chunk waits", "SELECT 1 FROM rowvault_ledger_chunk").await;
+    let lock = "(hashtextextended('rowvault ledger', 0))";
+    cluster.ledger.execute(&format!("SELECT pg_advisory_lock{lock}")).await;
+    let sessions = "FROM pg_stat_activity WHERE datname = current_database()";
+    let queue = format!("SELECT pid {sessions} AND wait_event = 'advisory' AND query_start < now() - interval '1 s'");
+    cluster.until("the node waits for the lock", &queue).await;
+    let waiter = cluster.int(&queue).await;
+
+    node.signal("STOP");
+    cluster.ledger.execute(&format!("SELECT pg_advisory_unlock{lock}")).await;
+
+    let open = format!("SELECT 1 {sessions} AND pid = {waiter} AND xact_start IS NOT NULL");
+    cluster.until("its transaction has ended", &format!("SELECT 1 WHERE NOT EXISTS ({open})")).await;
+    let left = cluster.ledger.rows(&format!("SELECT state {sessions} AND pid = {waiter}")).await;
+    assert_eq!(left, ["idle"], "the server had to end the session");
+    cluster.remove(&site).await;
 }
 
 async fn any_node_sees_and_cancels_a_run(site: Site) {

@@ -49,6 +49,16 @@ pub trait Database: Send + Sync {
     /// Takes a connection from the pool, which never makes a caller wait except for the one writer.
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>>;
 
+    /// Runs statements as one transaction, and gives the rows of each. PostgreSQL is sent them together with the
+    /// commit, so their locks are never held while it waits for this process.
+    async fn submit(&self, statements: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        let (mut session, mut answers) = (self.begin(Mode::Write).await?, Vec::new());
+        for statement in statements {
+            answers.push(session.query(statement).await?);
+        }
+        session.commit().await.map(|()| answers)
+    }
+
     /// Every table of a user's that the account can see, without partitions.
     async fn tables(&self) -> Result<Vec<TableSummary>>;
 

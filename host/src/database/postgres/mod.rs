@@ -26,8 +26,8 @@ use self::address::Address;
 use self::connection::Server;
 use self::dialect::PostgresDialect;
 use self::session::PostgresSession;
-use super::{Database, Dialect, Mode, NewTable, Options, Session, TableSummary, heartbeat, sql};
-use crate::model::{Column, ErrorKind, Table, TableName, Value};
+use super::{Database, Dialect, Mode, NewTable, Options, Session, Sql, TableSummary, heartbeat, sql};
+use crate::model::{Column, ErrorKind, Row, Table, TableName, Value};
 
 pub(super) struct Postgres {
     server: Arc<Server>,
@@ -66,6 +66,10 @@ impl Database for Postgres {
 
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {
         Ok(heartbeat::attend(self.session(mode).await?, mode, self.server.options.idle_timeout))
+    }
+
+    async fn submit(&self, statements: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        self.session(Mode::Write).await?.submit(&statements).await
     }
 
     async fn tables(&self) -> Result<Vec<TableSummary>> {

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use futures_util::future::join3;
+use futures_util::future::{join, join_all, join3};
 
 use super::connection::{Connection, Server};
 use super::dialect::PostgresDialect;
 use super::{describe, walk, wire};
 use crate::database::{Dialect, Mode, Session, Sql, sql};
 use crate::model::{Column, ErrorKind, Key, Kind, Row, Table, TableName, Value};
+
+/// After an error, COMMIT alone would roll back and report success.
+const COMMIT: &str = "SELECT; COMMIT";
 
 pub struct PostgresSession {
     server: Arc<Server>,
@@ -68,6 +71,17 @@ impl PostgresSession {
         self.busy = false;
         self.in_transaction |= ended.is_err();
         began.and(outcome)
+    }
+
+    /// Runs the statements and commits, in one round trip.
+    pub async fn submit(mut self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
+        self.busy = true;
+        let connection = self.connection();
+        let answers = join_all(statements.iter().map(|sql| wire::run(&connection.client, sql)));
+        let (answers, committed) = join(answers, connection.batch(COMMIT)).await;
+        (self.busy, self.in_transaction) = (false, committed.is_err());
+        let rows = answers.into_iter().map(|answer| Ok(answer?.0)).collect::<Result<_>>()?;
+        committed.map(|()| rows)
     }
 
     async fn end(&mut self, statements: &str) -> Result<()> {
@@ -190,8 +204,7 @@ impl Session for PostgresSession {
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        // After an error, COMMIT alone would roll back and report success.
-        self.end("SELECT; COMMIT").await
+        self.end(COMMIT).await
     }
 
     async fn rollback(mut self: Box<Self>) {

@@ -11,15 +11,15 @@ use crate::database::{Sql, sql};
 use crate::ledger::Claim;
 use crate::model::Value;
 
-/// A waiter asks again many times within this.
-const WAITER_LEASE: &str = "interval '500 ms'";
+/// A waiter asks again within this even on a busy machine. If it has gone, a seat stays empty for as long.
+const WAITER_LEASE: &str = "interval '2 s'";
 
 impl PostgresLedger {
     /// `helping` names the rules of a node that has no keys of its own.
     pub(super) async fn claim(&self, run: &str, helping: Option<&[String]>, consumer: u64) -> Result<Option<Claim>> {
         let fitting =
             helping.map_or_else(Sql::default, |rules| sql![" AND keys <> '' AND rule = ANY(", list(rules), ")"]);
-        let seats = self.seats;
+        let (seats, open) = (self.seats, tables::open_runs());
         let claim = sql![
             "WITH me(node, run) AS (SELECT ",
             Value::from(&*self.node),
@@ -27,7 +27,7 @@ impl PostgresLedger {
             Value::from(run),
             format!(
                 "::text), seated AS (SELECT node, run FROM {CHUNKS} WHERE lease IS NOT NULL),
-                 waiting AS (SELECT node, run, since FROM {WAITERS} WHERE lease > {NOW}),
+                 waiting AS (SELECT node, run, since FROM {WAITERS} WHERE lease > {NOW} AND run IN {open}),
                  line AS (
                     SELECT node, run, coalesce(since, {NOW}) AS since,
                         (SELECT count(*) FROM seated WHERE (node, run) = (party.node, party.run)) AS held

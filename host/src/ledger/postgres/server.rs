@@ -1,9 +1,11 @@
 //! The ledger's transactions. All take one advisory lock, so they happen one after the other and never deadlock.
+//!
+//! Each is sent whole, with its commit. So a node that is slow or frozen does not keep the others from their leases.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// For one try, against a server that takes connections and does not answer.
 const LONGEST_TRY: Duration = Duration::from_secs(15);
 
-/// For a node that freezes while it has the lock, and so holds up all others.
+/// For a node that freezes with the lock all the same: halfway through sending, or in [`Server::transact`].
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Commits do not wait for the disk, since the ledger may lose them.
@@ -38,63 +40,73 @@ impl Server {
         Self { url: url.to_owned(), database: OnceCell::new(), outage: Mutex::default() }
     }
 
-    /// Runs the statements in one transaction, and gives the rows of each.
+    /// Runs the statements in one transaction, and gives the rows of each. It makes the tables if they are missing.
     pub async fn write<const N: usize>(&self, statements: [Sql; N]) -> Result<[Vec<Row>; N]> {
-        self.transact(|session| Box::pin(run_all(session, statements.clone()))).await
+        self.with_tables(|| self.submit(&statements)).await
     }
 
-    /// Calls `work` in a transaction, and again after a passing fault. It makes the tables if they are missing.
-    pub async fn transact<T>(
+    /// As [`write`](Self::write) for those who only look: it creates nothing.
+    pub async fn look<const N: usize>(&self, statements: [Sql; N]) -> Result<[Vec<Row>; N]> {
+        let rows = self.patiently(|| self.unless_missing(self.submit(&statements))).await?;
+        Ok(rows.unwrap_or([const { Vec::new() }; N]))
+    }
+
+    /// As [`write`](Self::write), for the rare `work` whose statements depend on each other's answers.
+    pub async fn transact(
         &self,
-        work: impl for<'a> Fn(&'a mut dyn Session) -> BoxFuture<'a, Result<T>> + Sync,
-    ) -> Result<T> {
+        work: impl for<'a> Fn(&'a mut dyn Session) -> BoxFuture<'a, Result<()>> + Sync,
+    ) -> Result<()> {
+        self.with_tables(|| async {
+            let mut session = self.database().await?.begin(Mode::Write).await?;
+            session.query(ENTER.into()).await?;
+            work(&mut *session).await?;
+            session.commit().await
+        })
+        .await
+    }
+
+    async fn submit<const N: usize>(&self, statements: &[Sql; N]) -> Result<[Vec<Row>; N]> {
+        let all = [ENTER.into()].into_iter().chain(statements.iter().cloned()).collect();
+        let mut answers = self.database().await?.submit(all).await?.into_iter().skip(1);
+        Ok(std::array::from_fn(|_| answers.next().unwrap_or_default()))
+    }
+
+    async fn with_tables<T, F: Future<Output = Result<T>>>(&self, transaction: impl Fn() -> F) -> Result<T> {
         loop {
-            match self.patiently(|| self.try_once(&work)).await? {
+            match self.patiently(|| self.unless_missing(transaction())).await? {
                 Some(value) => return Ok(value),
                 None => self.patiently(|| self.create_tables()).await?,
             }
         }
     }
 
-    /// As [`write`](Self::write) for those who only look: it creates nothing.
-    pub async fn look<const N: usize>(&self, statements: [Sql; N]) -> Result<[Vec<Row>; N]> {
-        let look = || async { self.try_once(&|session| Box::pin(run_all(session, statements.clone()))).await };
-        Ok(self.patiently(look).await?.unwrap_or([const { Vec::new() }; N]))
-    }
-
     /// Every call to the server goes through here, and so outlasts its restart.
     async fn patiently<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        let silent = |_| Err(ErrorKind::Unreachable.error("PostgreSQL did not answer in time"));
         loop {
-            match call().await {
+            match timeout(LONGEST_TRY, call()).await.unwrap_or_else(silent) {
+                Ok(value) => {
+                    *lock(&self.outage) = None;
+                    return Ok(value);
+                }
                 Err(error) if self.is_passing(&error) => sleep(PAUSE).await,
-                outcome => return outcome.context("cannot use the ledger that `state` names"),
+                Err(error) => return Err(error.context("cannot use the ledger that `state` names")),
             }
         }
     }
 
-    /// `None` if a table is missing.
-    async fn try_once<T>(
-        &self,
-        work: &(impl for<'a> Fn(&'a mut dyn Session) -> BoxFuture<'a, Result<T>> + Sync),
-    ) -> Result<Option<T>> {
-        let transaction = async {
-            let mut session = self.database().await?.begin(Mode::Write).await?;
-            let entered = session.query(format!("{ENTER}, {}", tables::all_exist()).into()).await?;
-            if entered.first().and_then(|row| row.last()?.as_int()) != Some(1) {
-                session.rollback().await;
-                return Ok(None);
-            }
-            let value = work(&mut *session).await.map_err(|error| match ErrorKind::of(&error) {
-                // The statements are fixed, so a name that is unknown was dropped a moment ago.
-                ErrorKind::Config => ErrorKind::Changed.error(format!("{error:#}")),
-                _ => error,
-            })?;
-            session.commit().await?;
-            *lock(&self.outage) = None;
-            Ok(Some(value))
+    /// `None` if it failed for want of a table.
+    async fn unless_missing<T>(&self, transaction: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let error = match transaction.await {
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => error,
+            outcome => return outcome.map(Some),
         };
-        let silent = || ErrorKind::Unreachable.error("PostgreSQL did not answer in time");
-        timeout(LONGEST_TRY, transaction).await.unwrap_or_else(|_| Err(silent()))
+        let [exist] = self.submit(&[format!("SELECT {}", tables::all_exist()).into()]).await?;
+        match exist.first().and_then(|row| row[0].as_int()) {
+            // The statements are fixed, so the name that was unknown has only just been made.
+            Some(1) => Err(ErrorKind::Changed.error(format!("{error:#}"))),
+            _ => Ok(None),
+        }
     }
 
     async fn database(&self) -> Result<&Arc<dyn Database>> {
@@ -116,12 +128,4 @@ impl Server {
             && self.database.initialized()
             && now - first < PATIENCE
     }
-}
-
-async fn run_all<const N: usize>(session: &mut dyn Session, statements: [Sql; N]) -> Result<[Vec<Row>; N]> {
-    let mut answers = [const { Vec::new() }; N];
-    for (answer, statement) in answers.iter_mut().zip(statements) {
-        *answer = session.query(statement).await?;
-    }
-    Ok(answers)
 }
