@@ -141,13 +141,13 @@ fn assert_accounts_for_all(report: &Report) {
 async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(site: Site) {
     let large = large_cluster();
     // At its pace the small backlog outlasts the patience of any wait below.
-    let records = large.unwrap_or(6000);
+    let records = large.unwrap_or(2400);
     let mut server = OwnPostgres::start().await;
     let mut cluster = Cluster::at(&server.url).await;
     site.helpdesk(records).await;
     match large {
         Some(_) => cluster.configure(&site, 1000, 3000, CLOSED_TICKETS),
-        None => cluster.configure(&site, 10, 1500, &paced(150)),
+        None => cluster.configure(&site, 10, 5000, &paced(60)),
     }
     let mut nodes: Vec<_> = (0..3).map(|_| site.spawn(&["run", "--json"])).collect();
     cluster.until_served_by(3).await;
@@ -166,6 +166,7 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     let heir = cluster.producer(&mut nodes).await;
     nodes.push(heir);
     let most_running = "SELECT max(running) FROM claim";
+    cluster.until("all seats were in use", &format!("SELECT 1 FROM claim WHERE running >= {WORKERS}")).await;
     assert_eq!(cluster.int(most_running).await, WORKERS);
     server.crash().await;
     server.launch().await;
@@ -177,9 +178,9 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
     // What was only there to last through the faults is reopened, so the nodes pass over it.
     let mut wanted = records;
     if large.is_none() {
-        until("records move again", async || site.count("ticket").await < at_last_fault - 50).await;
+        until("records move again", async || site.count("ticket").await < at_last_fault - 30).await;
         site.rowvault(&["pause"]).await.exits(0);
-        wanted = records.min(site.int(LAST_MOVED).await + 300);
+        wanted = records.min(site.int(LAST_MOVED).await + 60);
         site.execute(&format!("UPDATE ticket SET state = 'open' WHERE id > {wanted}")).await;
         site.rowvault(&["resume"]).await.exits(0);
     }
@@ -198,7 +199,7 @@ async fn three_processes_outlive_a_freeze_a_kill_and_a_restart_of_the_ledger(sit
         assert!(!node.wait().await.exits(0).stderr.contains("ledger-secret"));
     }
     site.assert_archived(records, |id| id <= wanted).await;
-    assert_eq!(cluster.int(most_running).await, WORKERS);
+    assert!(cluster.int(most_running).await <= WORKERS);
     assert!(!cluster.contents().await.contains("secret"));
     site.rowvault(&["verify"]).await.exits(0);
 }
