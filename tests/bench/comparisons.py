@@ -36,7 +36,7 @@ def comparisons(folder: Path, rows: int) -> Iterator[tuple[str, Pairs]]:
     # About a fifth and a third of what those peers can do. pt-archiver goes at its own pace.
     for database, shape, rate in [(postgres, medium, 40_000), (sqlite, small, 15_000), (mariadb, medium, 0)]:
         yield f"latency, {database.name}/table", pairs.latency(Rowvault(database, shape), rate)
-    yield "nodes on a heavy plugin", pairs.nodes(Rowvault(postgres, small), postgres)
+    yield "nodes on a heavy plugin", pairs.nodes(Rowvault(postgres, Shape(rows // 20)), postgres)
     yield "ledger alone", pairs.ledgers(postgres, max(4, rows // 1000))
     for what, shape in untuned(small.tickets).items():
         for rowvault in paths:

@@ -191,13 +191,13 @@ def nodes(rowvault: Rowvault, database: Postgres) -> Pairs:
     cores = sorted(os.sched_getaffinity(0))
 
     def drain(count: int) -> tuple[float, float]:
-        node = replace(rowvault, state=database.empty_ledger(), on_archive='{ plugin = "measured", work = 10000 }')
+        node = replace(rowvault, state=database.empty_ledger(), on_archive='{ plugin = "measured", work = 100000 }')
         node.reset()
         commands = [["taskset", "-c", str(cores[n % len(cores)]), *node.command("run", RULE)] for n in range(count)]
         rows, start = node.backlog(), time.perf_counter()
         with ThreadPoolExecutor(count) as pool:
-            peak_mib = max(timing.peak_mib for timing in pool.map(weighed, commands))
-        seconds = time.perf_counter() - start
+            timings = list(pool.map(weighed, commands))
+        seconds, peak_mib = time.perf_counter() - start, max(timing.peak_mib for timing in timings)
         same([node.backlog(), int(database.sql("SELECT count(*) FROM ar_ticket"))], [0, rows])
         return rows / seconds, peak_mib
 
