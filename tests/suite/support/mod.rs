@@ -77,12 +77,23 @@ pub fn run_test(database: &str, store: &str, test: impl AsyncFnOnce(Site)) {
     let runtime = new_runtime();
     let site = runtime.block_on(Site::create(Database::named(database), Store::named(store)));
     let limit = if large_cluster().is_some() { 100 } else { 3 } * PATIENCE;
-    let bounded = async { tokio::time::timeout(limit, test(site.clone())).await.expect("the test hangs") };
+    let bounded = async { within(limit, test(site.clone())).await.expect("the test hangs") };
     let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(bounded)));
     // Whatever the test left running goes first, with its locks.
     runtime.shutdown_timeout(Duration::from_secs(5));
     new_runtime().block_on(site.remove());
     outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+/// A timeout that counts its seconds one by one, so that a suspended process does not wake to find them gone.
+async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = std::pin::pin!(work);
+    for _ in 0..limit.as_secs() {
+        if let Ok(done) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            return Some(done);
+        }
+    }
+    None
 }
 
 /// Polls until `is_so`, for what gives no other signal.
@@ -92,7 +103,7 @@ pub async fn until(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("waited in vain until {what}"));
+    within(PATIENCE, poll).await.unwrap_or_else(|| panic!("waited in vain until {what}"));
 }
 
 /// The records for the test of three processes, where it is to be a large one.
