@@ -79,6 +79,8 @@ class Api:
         operation, rules = request.operation, {"rules": [RULE]}
         selection = {"keys": [request.text]} if request.by == "key" else {"query": request.text}
         posts: dict[str, tuple[str, object]] = {
+            "plan": ("plan", rules),
+            "verify": ("verify", {}),
             "run": ("runs", rules),
             "compact": ("compact", rules),
             "search": (f"rules/{RULE}/search", selection),
@@ -96,10 +98,10 @@ class Api:
             time.sleep(max(0.001, (time.perf_counter() - start) / 50))
         if answer["error"]:
             raise RuntimeError(f"run {run} failed: {answer['error']}")
-        return answer["receipt"] or answer["report"]
+        return answer["plan"] or answer["verification"] or answer["receipt"] or answer["report"]
 
     def call(self, path: str, body: object) -> tuple[int, Any]:
-        payload = json.dumps(body).encode() if body else None
+        payload = None if body is None else json.dumps(body).encode()
         self.connection.request("POST" if payload else "GET", f"/api/v1/{path}", payload, self.headers)
         response = self.connection.getresponse()
         answer = json.load(response)
