@@ -1,10 +1,13 @@
 //! Plugins that overstep a limit or a grant. Each stops only its own rule.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use rowvault::{Destruction, ErrorKind, Report, RunOptions};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -18,6 +21,7 @@ suite!([sqlite] x [table]:
     a_service_decides_what_is_destroyed_and_is_told_of_a_preview,
     only_allowed_hosts_are_reached_also_by_redirect,
     a_service_that_misbehaves_leaves_the_record,
+    https_is_verified_and_never_left,
     proxy_variables_are_ignored,
     a_plugin_cannot_name_another_host_in_a_header,
 );
@@ -126,6 +130,7 @@ async fn a_wrong_file_is_named_with_its_fix(site: Site) {
 
 /// An HTTP server on loopback, for as long as the tests run.
 struct Service {
+    scheme: &'static str,
     /// `127.0.0.1:PORT`
     host: String,
     /// The head of each request, in lower case, and its body.
@@ -135,14 +140,50 @@ struct Service {
 impl Service {
     /// `answer` gives all that follows `HTTP/1.0 `, or nothing to leave the caller waiting.
     fn start(answer: impl Fn(&Value) -> Option<String> + Send + 'static) -> Self {
+        Self::over("http", |stream| stream, answer)
+    }
+
+    /// With a certificate for `name`, whose authority's is in the site's file `NAME.pem`.
+    async fn with_tls(site: &Site, name: &str, answer: String) -> Self {
+        let new = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1";
+        let signed =
+            format!("-CA {name}.pem -CAkey ca.key -addext subjectAltName=IP:{name} -addext basicConstraints=CA:FALSE");
+        for rest in [
+            format!("-subj /CN=ca -keyout ca.key -out {name}.pem"),
+            format!("-subj /CN=service -keyout own.key -out own.pem {signed}"),
+        ] {
+            let mut openssl = Command::new("openssl");
+            Process::start(openssl.args(new.split(' ')).args(rest.split(' ')).current_dir(site.folder()))
+                .wait()
+                .await
+                .exits(0);
+        }
+        #[allow(deprecated, reason = "it is the provider that the product is built with")]
+        let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let chain = vec![CertificateDer::from_pem_file(site.path("own.pem")).unwrap()];
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let tls =
+            Arc::new(tls.with_single_cert(chain, PrivateKeyDer::from_pem_file(site.path("own.key")).unwrap()).unwrap());
+        let wrap = move |stream| rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), stream);
+        Self::over("https", wrap, move |_| Some(answer.clone()))
+    }
+
+    fn over<S: Read + Write>(
+        scheme: &'static str,
+        wrap: impl Fn(TcpStream) -> S + Send + 'static,
+        answer: impl Fn(&Value) -> Option<String> + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let service = Self { host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let service = Self { scheme, host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
         let requests = service.requests.clone();
         std::thread::spawn(move || {
             let mut waiting = Vec::new();
             for stream in listener.incoming() {
-                let (mut reader, mut head) = (BufReader::new(stream.unwrap()), String::new());
-                while reader.read_line(&mut head).unwrap() > 2 {}
+                let (mut reader, mut head) = (BufReader::new(wrap(stream.unwrap())), String::new());
+                while reader.read_line(&mut head).is_ok_and(|length| length > 2) {}
+                if head.is_empty() {
+                    continue;
+                }
                 let head = head.to_lowercase();
                 let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
                 let body = serde_json::from_reader(reader.by_ref().take(length.unwrap_or(0))).unwrap_or_default();
@@ -176,8 +217,8 @@ impl Service {
 async fn ask(site: &Site, service: &Service, allowed: &[&Service], timeout: &str) {
     let rule = format!(
         "retention = {{ for = '1d', from = 'closed_at' }}
-         on_destroy = [{{ plugin = 'clearance', url = 'http://{}/private-path', token = 'sesame' }}]",
-        service.host
+         on_destroy = [{{ plugin = 'clearance', url = '{}://{}/private-path', token = 'sesame' }}]",
+        service.scheme, service.host
     );
     let hosts: Vec<&String> = allowed.iter().map(|service| &service.host).collect();
     site.configure(&with_sample(&rule, "clearance", &format!("allow_hosts = {hosts:?}\ntimeout = '{timeout}'")));
@@ -234,6 +275,30 @@ async fn a_service_that_misbehaves_leaves_the_record(site: Site) {
         assert_contains(said(&destroy(&site).await), expected);
         assert_eq!(site.archived_ids("ticket").await, [1]);
     }
+}
+
+async fn https_is_verified_and_never_left(site: Site) {
+    site.helpdesk(1).await;
+    let plain = Service::clearing(|_| true);
+    let destroy = async |service: &Service, authority: &str| {
+        ask(&site, service, &[service, &plain], "1min").await;
+        let mut command = site.command(&["destroy", "--yes"]);
+        Process::start(command.env("SSL_CERT_FILE", authority).env_remove("SSL_CERT_DIR")).wait().await
+    };
+    let yes = "200 OK\r\ncontent-length: 16\r\n\r\n{\"destroy\":true}";
+    let away = format!("307 Moved\r\ncontent-length: 0\r\nlocation: http://{}/\r\n\r\n", plain.host);
+
+    let leaving = Service::with_tls(&site, "127.0.0.1", away).await;
+    assert_contains(destroy(&leaving, "127.0.0.1.pem").await.exits(1).stdout, "redirected away from HTTPS");
+    let misnamed = Service::with_tls(&site, "127.0.0.2", yes.to_owned()).await;
+    assert_contains(destroy(&misnamed, "127.0.0.2.pem").await.exits(1).stdout, "not valid for name");
+    let service = Service::with_tls(&site, "127.0.0.1", yes.to_owned()).await;
+    assert_contains(destroy(&service, "127.0.0.2.pem").await.exits(1).stdout, "invalid peer certificate");
+    assert!([&plain, &misnamed, &service].iter().all(|service| service.take_requests().is_empty()));
+    assert_eq!(site.archived_ids("ticket").await, [1]);
+
+    destroy(&service, "127.0.0.1.pem").await.exits(0);
+    assert_eq!(site.archived_ids("ticket").await, [0; 0]);
 }
 
 async fn proxy_variables_are_ignored(site: Site) {
