@@ -44,7 +44,11 @@ async fn live_through(objects: Arc<dyn ObjectStore>, folder: &Path) -> Result<()
         filter: Some("id > 0".into()),
         related: vec![Relation::new("child", "parent", Action::Archive)],
         store: "candidate".into(),
-        retention: Some(Retention { period: "1y".parse().map_err(anyhow::Error::msg)?, from: Some("closed".into()) }),
+        retention: Some(Retention {
+            period: "1y".parse().map_err(anyhow::Error::msg)?,
+            from: Some("closed".into()),
+            format: None,
+        }),
         rearchive_after: Some("0s".parse().map_err(anyhow::Error::msg)?),
         ..Rule::new("sample", "parent")
     });

@@ -42,7 +42,7 @@ pub use operation::destroy::Destruction;
 pub use operation::erase::{Erasure, Receipt};
 pub use operation::hold::Coverage;
 pub use operation::plan::{Plan, PlannedRelation};
-pub use operation::restore::Restoration;
+pub use operation::restore::{Restoration, UnsureLinks};
 pub use operation::search::{FoundRow, FoundTable, Search};
 pub use operation::status::{RuleStatus, Status};
 pub use operation::verify::{Difference, DifferenceCode, Verification};

@@ -11,6 +11,7 @@ use crate::support::*;
 suite!(every_store:
     retention_counts_from_a_column_and_null_is_never_due,
     retention_counts_from_archiving_by_default,
+    retention_counts_from_epochs_and_from_text_in_a_format,
     a_slip_from_years_to_days_destroys_nothing_until_shorten,
     retention_follows_a_renamed_column,
     a_preview_counts_and_changes_nothing,
@@ -22,6 +23,7 @@ suite!(every_store:
 suite!(
     a_rule_without_retention_keeps_its_records_for_ever,
     a_longer_retention_applies_at_once,
+    the_log_says_when_a_retention_was_set_aside,
     a_purge_keeps_no_archive_and_asks_on_destroy,
     a_purged_record_leaves_no_trace,
 );
@@ -58,6 +60,50 @@ async fn retention_counts_from_a_column_and_null_is_never_due(site: Site) {
     assert_eq!((tally.moved, tally.rows["comment"]), (2, 4));
     assert_eq!((site.archived_ids("ticket").await, site.archived_ids("comment").await), (vec![3, 4], vec![5, 6, 7, 8]));
     archiver.assert_verified().await;
+}
+
+async fn retention_counts_from_epochs_and_from_text_in_a_format(site: Site) {
+    // Of each: 2001, 2020, the far future, and something that is no time in that format.
+    let cases = [
+        ("BIGINT", "unix", ["1000000000", "1600000000", "4000000000", "0"]),
+        ("BIGINT", "unix_ms", ["1000000000000", "1600000000000", "4000000000000", "1600000000"]),
+        ("VARCHAR(20)", "unix", ["'1000000000'", "'1600000000'", "'4000000000'", "'never'"]),
+        ("VARCHAR(20)", "%d/%m/%Y", ["'31/01/2001'", "'15/01/2020'", "'01/01/2096'", "'5/5/25'"]),
+    ];
+    for (n, (kind, format, [a, b, c, d])) in cases.into_iter().enumerate() {
+        site.execute(&format!(
+            "CREATE TABLE t{n} (id INTEGER PRIMARY KEY, at {kind});
+             INSERT INTO t{n} VALUES (1, {a}), (2, {b}), (3, {c}), (4, {d}), (5, NULL)"
+        ))
+        .await;
+        let retain = "on_destroy = [{ plugin = 'retain', query = 'id>0', for = '20y' }]";
+        let rule =
+            format!("[rules.r{n}]\ntable = 't{n}'\nwhere = 'id > 0'\n{retain}\nretention = {{ for = '1y', from = 'at'");
+        site.configure(&format!("{rule}, format = '{format}' }}"));
+        site.run().await;
+        site.configure(&format!(
+            "{rule} }}\nselect = [{{ plugin = 'age', column = 'AT', older_than = '1d', format = '{format}' }}]"
+        ));
+
+        let report = site.open().await.destroy_due().await;
+
+        assert_contains(&report.rules[0].warnings[0], "1 records are never due");
+        assert_eq!(by_code(&completed(report).kept), [(Plugin, 1)], "{format}");
+        assert_eq!(site.archived_ids(&format!("t{n}")).await, [2, 3, 4, 5], "{format}");
+    }
+}
+
+async fn the_log_says_when_a_retention_was_set_aside(site: Site) {
+    site.helpdesk(3).await;
+    let archiver = archived_with(&site, FIVE_YEARS).await;
+    archiver.erased(erasure(by_key(1))).await;
+    archiver.erased(rowvault::Erasure { override_retention: true, ..erasure(by_key(2)) }).await;
+    archiver.destroy(&Destruction { shorten: true, ..Destruction::default() }, &RunOptions::default()).await.unwrap();
+
+    let log = archiver.log(&rowvault::AuditFilter::default(), 10).await.unwrap();
+
+    let options: Vec<_> = log.iter().map(|entry| entry.option.as_deref()).collect();
+    assert_eq!(options, [None, None, Some("override-retention"), Some("shorten")]);
 }
 
 async fn a_date_that_cannot_be_read_is_never_due(site: Site) {

@@ -8,6 +8,7 @@ use crate::support::*;
 
 suite!(every_store:
     a_hold_on_a_child_keeps_its_record_from_destroy_and_erase,
+    a_key_means_in_the_archive_what_its_collation_made_it_mean,
     a_held_record_is_not_restored_without_some_of_its_values,
     a_hold_placed_during_a_run_binds_once_it_returns,
     a_hold_on_a_masked_column_covers_every_record_that_might_match,
@@ -53,6 +54,30 @@ async fn a_hold_on_a_child_keeps_its_record_from_destroy_and_erase(site: Site) {
     assert_eq!(archiver.restored("tickets", by_key(2)).await.moved, 1);
     archiver.release_hold("suit", None).await.unwrap();
     assert_eq!(completed(archiver.destroy_due().await).moved, 1);
+}
+
+async fn a_key_means_in_the_archive_what_its_collation_made_it_mean(site: Site) {
+    let blind = "CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);";
+    let (setup, collation, jose, strasse) = site.database.pick(
+        ("", "NOCASE", "JOSé", "STRAßE"),
+        (blind, "blind", "JOSE", "strasse"),
+        ("", "utf8mb4_unicode_ci", "JOSE ", "strasse"),
+    );
+    site.execute(&format!(
+        "{setup} CREATE TABLE person (id INTEGER, login VARCHAR(20) COLLATE {collation} PRIMARY KEY);
+         INSERT INTO person VALUES (1, 'José'), (2, 'Straße'), (3, 'Ada'), (4, 'Josef')"
+    ))
+    .await;
+    site.configure("[rules.tickets]\ntable = 'person'\nwhere = 'id > 0'");
+    let archiver = site.open().await;
+    archiver.archive_by("tickets").await;
+
+    assert_eq!(archiver.found_ids("tickets", None, by_key("aDA")).await, [3]);
+    assert_eq!(archiver.hold("suit", "person", by_key(jose)).await.archived_rows, 1);
+    let receipt = archiver.erased(erasure(rowvault::Selection::Keys(vec!["José".into(), strasse.into()]))).await;
+
+    assert_eq!((receipt.erased, receipt.held), (1, 1));
+    assert_eq!(site.archived_ids("person").await, [1, 3, 4]);
 }
 
 async fn a_hold_covers_rows_that_match_later(site: Site) {
@@ -109,6 +134,7 @@ async fn a_held_record_is_not_restored_without_some_of_its_values(site: Site) {
     site.configure(CLOSED_TICKETS);
     site.run().await;
     site.execute("ALTER TABLE comment DROP COLUMN author").await;
+    site.configure(&format!("{CLOSED_TICKETS}renamed_columns = {{ 'comment.author' = '' }}"));
     let archiver = site.open().await;
     archiver.hold("suit", "ticket", by_key(1)).await;
 

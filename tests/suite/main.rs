@@ -14,6 +14,7 @@ mod erase;
 mod holds;
 mod keys;
 mod lifecycle;
+mod links;
 mod look_alikes;
 mod model;
 mod parquet;

@@ -18,6 +18,7 @@ suite!(every_store:
     batches_of_older_schemas_come_back,
     a_narrowed_column_refuses_only_the_records_that_do_not_fit,
     a_renamed_column_is_never_taken_for_a_dropped_one,
+    no_values_are_left_behind_unless_the_rule_says_so,
     a_restored_record_stays_live_until_rearchive_after,
     a_later_row_with_a_restored_key_is_not_exempt,
     a_query_on_a_masked_column_restores_nothing_and_says_why,
@@ -272,10 +273,11 @@ async fn batches_of_older_schemas_come_back(site: Site) {
     reshape(&site, "added VARCHAR(9) NOT NULL DEFAULT 'default', n BIGINT, code VARCHAR(9)").await;
     site.execute("INSERT INTO sale VALUES (2, 'given', 5000000000, 'abcdefghi')").await;
     archiver.archive_by("sales").await;
+    site.configure(&format!("{SALES}\nrenamed_columns = {{ 'sale.gone' = '' }}"));
 
-    let report = archiver.try_restore("sales", All).await;
+    let report = site.open().await.try_restore("sales", All).await;
 
-    assert_eq!(report.rules[0].warnings, ["sale.gone was dropped, so records come back without it"]);
+    assert_eq!(report.rules[0].warnings, ["sale.gone is gone, so records come back without its values"]);
     assert_eq!(site.rows("SELECT * FROM sale ORDER BY id").await, ["1|default|7|abc", "2|given|5000000000|abcdefghi"]);
 }
 
@@ -319,6 +321,28 @@ async fn a_renamed_column_is_never_taken_for_a_dropped_one(site: Site) {
     site.configure(&format!("{CLOSED_TICKETS}renamed_columns = {{ 'ticket.subject' = '' }}"));
     site.open().await.restored("tickets", All).await;
     assert_eq!(site.rows("SELECT title FROM ticket WHERE id = 3").await, ["NULL"]);
+}
+
+async fn no_values_are_left_behind_unless_the_rule_says_so(site: Site) {
+    reshape(&site, "code INTEGER, a INTEGER, b INTEGER").await;
+    site.execute("INSERT INTO sale VALUES (1, 7, 8, 9)").await;
+    site.configure(SALES);
+    site.run().await;
+    let restore = async |columns: &str, renamed: &str| {
+        reshape(&site, columns).await;
+        site.configure(&format!("{SALES}\nrenamed_columns = {{ {renamed} }}"));
+        site.try_restore_all("sales").await.rules.remove(0).error.unwrap_or_default()
+    };
+
+    let moved = "a INTEGER, b INTEGER, label VARCHAR(9)";
+    assert_contains(restore(moved, "").await, r#"{ "sale.code" = "label" }"#);
+    assert_contains(restore("a INTEGER, b INTEGER", "").await, "sale.code is gone");
+    let generated = "a INTEGER, b INTEGER, code INTEGER GENERATED ALWAYS AS (a + b) STORED";
+    assert_contains(restore(generated, "").await, "sale.code is now generated");
+    assert_contains(restore("code INTEGER, a INTEGER", "'sale.b' = 'a'").await, "sale.a is gone");
+
+    assert_eq!(restore(moved, "'sale.code' = 'label'").await, "");
+    assert_eq!(site.rows("SELECT a, b, label FROM sale").await, ["8|9|7"]);
 }
 
 async fn a_restored_record_stays_live_until_rearchive_after(site: Site) {

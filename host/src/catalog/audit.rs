@@ -22,6 +22,8 @@ pub struct AuditEntry {
     pub subject: Option<String>,
     pub run: Option<String>,
     pub reason: Option<String>,
+    /// The option by which the actor set a safeguard aside: `shorten`, `override-retention` or `unsure-links …`.
+    pub option: Option<String>,
     #[serde(flatten)]
     pub counts: Counts,
     /// `_rv_record` values, as ranges: `1000001-1000250,2000007`.
@@ -83,6 +85,7 @@ impl Catalog {
             entry.reason.clone().into(),
             to_json(&entry.counts)?,
             entry.record_ids.as_str().into(),
+            entry.option.clone().into(),
         ];
         entry.id = session.insert_id(self.insert(&self.tables.audit, row)).await?;
         Ok(())
@@ -108,7 +111,8 @@ impl Catalog {
         filter: &AuditFilter,
         limit: usize,
     ) -> Result<Vec<AuditEntry>> {
-        let columns = "SELECT id, logged_at, actor, action, subject, run, reason, counts, record_ids FROM ";
+        let columns =
+            "SELECT id, logged_at, actor, action, subject, run, reason, counts, record_ids, with_option FROM ";
         let mut select = sql![columns, self.name(&self.tables.audit), " WHERE id > ", Value::from(filter.after)];
         let tests = [
             ("subject =", filter.subject.clone().map(Value::from)),
@@ -137,6 +141,7 @@ impl Catalog {
                 reason: text(&row[6]),
                 counts: from_json(&row[7])?,
                 record_ids: row[8].to_text().into(),
+                option: text(&row[9]),
             })
         };
         session.query(select).await?.iter().map(entry).collect()

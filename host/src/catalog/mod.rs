@@ -22,7 +22,7 @@ pub use audit::{AuditEntry, AuditFilter, Counts, spell_records};
 pub use batches::{Departure, Stock};
 pub use dangling::Dangling;
 pub use holds::Hold;
-pub use links::{Links, SavedLinks};
+pub use links::{Link, Witnesses};
 use tables::Tables;
 
 use crate::database::{Cargo, Database, Dialect, Mode, NewTable, Session, Sql, sql};

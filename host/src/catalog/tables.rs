@@ -68,6 +68,7 @@ impl Tables {
                     ("reason", Text),
                     ("counts", Text),
                     ("record_ids", Text),
+                    ("with_option", Name),
                 ],
             ),
         }

@@ -381,15 +381,16 @@ fn relation(node: &Node<'_>) -> Result<Relation> {
 
 fn retention(node: &Node<'_>) -> Result<Retention> {
     if !node.is_table() {
-        return Ok(Retention { period: node.parse()?, from: None });
+        return Ok(Retention { period: node.parse()?, from: None, format: None });
     }
-    let (mut period, mut from) = (None, None);
+    let (mut period, mut from, mut format) = (None, None, None);
     for entry in node.entries()? {
         match entry.key {
             "for" => period = Some(entry.parse()?),
             "from" => from = Some(entry.text()?),
-            _ => return Err(unknown(&entry, &["for", "from"])),
+            "format" => format = Some(entry.text()?),
+            _ => return Err(unknown(&entry, &["for", "from", "format"])),
         }
     }
-    Ok(Retention { period: period.ok_or_else(|| node.problem("needs \"for\", as in { for = \"7y\" }"))?, from })
+    Ok(Retention { period: period.ok_or_else(|| node.problem("needs \"for\", as in { for = \"7y\" }"))?, from, format })
 }

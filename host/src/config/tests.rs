@@ -86,7 +86,10 @@ fn every_section_is_read() {
     assert_eq!((orders.name.as_str(), orders.active, carts.active, carts.purge), ("orders", false, true, true));
     assert_eq!(orders.filter.as_deref(), Some("region = 'north'\n"));
     assert_eq!(json!(orders.select[0].settings), json!({ "column": "placed_at", "before": "2020-01-31" }));
-    assert_eq!(orders.retention, Some(Retention { period: "10y".parse().unwrap(), from: Some("placed_at".into()) }));
+    assert_eq!(
+        orders.retention,
+        Some(Retention { period: "10y".parse().unwrap(), from: Some("placed_at".into()), format: None })
+    );
     assert_eq!((&*orders.related[0].columns[0], orders.related[0].action), ("order_id", Action::Archive));
 }
 

@@ -208,6 +208,12 @@ fn test(terms: &impl Terms, table: &Table, column: &Column, test: &Test) -> Resu
     })
 }
 
+/// What makes an expression compare as the live column does, also on its archive twin.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) fn collate(column: &Column) -> String {
+    column.collation.as_ref().map(|collation| format!(" COLLATE {collation}")).unwrap_or_default()
+}
+
 pub(super) fn like(text: Sql, position: Position, part: &str) -> Sql {
     let part = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
     let pattern = match position {

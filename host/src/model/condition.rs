@@ -154,6 +154,12 @@ impl Condition {
         })
     }
 
+    /// The same condition with each test replaced.
+    #[cfg(feature = "parquet")]
+    pub fn replacing(&self, replace: &dyn Fn(&Self) -> Self) -> Self {
+        self.rewrite(true, &|test, _| replace(test))
+    }
+
     /// Replaces each test. `polarity` flips under each `Not`.
     fn rewrite(&self, polarity: bool, replace: &dyn Fn(&Self, bool) -> Self) -> Self {
         let each = |part: &Self| part.rewrite(polarity, replace);

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Period, TableName};
+use super::{Column, Retention, TableName};
 
 /// A record's id is its batch's times this, plus its place in the batch, from 1.
 pub const RECORDS_PER_BATCH: i64 = 1_000_000;
@@ -101,16 +101,6 @@ pub enum Action {
     Delete,
     /// A record that has such rows stays live.
     Keep,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Retention {
-    #[serde(rename = "for")]
-    pub period: Period,
-    /// The column that it counts from. The time of archiving when absent.
-    #[serde(default)]
-    pub from: Option<String>,
 }
 
 /// Some records of one batch, counted.

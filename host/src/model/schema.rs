@@ -67,6 +67,9 @@ pub struct Column {
     /// Its type takes only some values of its kind: an enum, a set or a domain with a check.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restricted: bool,
+    /// A collation, in SQL, that takes some different texts for equal and is no part of `archive_type`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +82,8 @@ pub struct Table {
     /// Hidden columns that tell the rows of a table with no usable key apart and can be walked in
     /// order: `rowid`, or `ctid` and `tableoid`. Empty where the database has none.
     pub row_id: Vec<Column>,
+    /// A new row gets the highest key plus one, so the key of a deleted row can come round again.
+    pub reissues_keys: bool,
     /// The foreign keys that point at this table, from any schema.
     pub referenced_by: Vec<ForeignKey>,
     /// The foreign keys that this table declares.
@@ -114,6 +119,7 @@ impl Table {
             columns,
             indexes: Vec::new(),
             row_id: Vec::new(),
+            reissues_keys: false,
             referenced_by: Vec::new(),
             references: Vec::new(),
             triggers: Vec::new(),

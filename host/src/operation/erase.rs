@@ -8,8 +8,9 @@ use serde::Serialize;
 use super::Errand;
 use super::destroy::{Destroyer, carry_out};
 use super::errand::Agenda;
-use super::lot::{Lot, Walk};
+use super::lot::Lot;
 use super::selection::{Selection, Subject};
+use super::walk::Walk;
 use crate::catalog::Catalog;
 use crate::database::Mode;
 use crate::engine::RunOptions;
@@ -113,7 +114,10 @@ pub async fn run(errand: &Arc<Errand>, request: &Erasure, options: Option<&RunOp
                     Operation::Erase,
                     options.is_some(),
                 );
-                jobs.push(if request.override_retention { job } else { job.asking_plugins(rule).await? });
+                jobs.push(match request.override_retention {
+                    true => job.with_option(Some("override-retention")),
+                    false => job.asking_plugins(rule).await?,
+                });
             }
             Ok((jobs, Vec::new()))
         };

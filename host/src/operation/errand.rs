@@ -172,6 +172,7 @@ impl Errand {
             subject: subject.map(str::to_owned),
             run: Some(self.run.clone()),
             reason: self.reason.clone(),
+            option: None,
             counts: Counts::default(),
             record_ids: String::new(),
         }

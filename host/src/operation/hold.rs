@@ -92,7 +92,7 @@ pub async fn release(errand: &Errand, name: &str) -> Result<()> {
         catalog.enter(&mut *session).await?;
         if catalog.release_hold(&mut *session, name, errand.now).await? {
             errand.commit(&catalog, session, errand.entry("release", Some(name))).await?;
-            if let Err(error) = relink_waiting(errand, &catalog).await {
+            if let Err(error) = relink_waiting(errand, &catalog, None, None).await {
                 tracing::warn!("links that waited for this hold are left for the next restore: {error:#}");
             }
             return Ok(());

@@ -1,7 +1,6 @@
 //! Archived records, a layout at a time: where they are, and which of them a condition picks.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,14 +9,15 @@ use super::Errand;
 use crate::catalog::{Catalog, Hold, Stock};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
-use crate::model::{Census, Column, Condition, ErrorKind, Key, Layout, ReasonCode, RecordId, Table, TableName, Tally};
+use crate::model::{Census, Column, Condition, Layout, ReasonCode, RecordId, Table, TableName, Tally};
 use crate::store::{ArchivedRow, Fetched, Filter, Need, Shelf};
 
 /// The records that were archived under one layout.
+#[derive(Clone)]
 pub struct Lot {
     pub layout: Layout,
     pub stock: Stock,
-    pub shelf: Box<dyn Shelf>,
+    pub shelf: Arc<dyn Shelf>,
     /// The layout's tables as they are now, where they still exist.
     pub live: Vec<Option<Arc<Table>>>,
     /// The rule's `renamed_columns`.
@@ -69,7 +69,7 @@ impl Lot {
             let Some(stock) = stock.remove(&layout.id).filter(|stock| stock.records > 0 && wanted(&layout)) else {
                 continue;
             };
-            let shelf = errand.store(&layout)?.shelf(&layout).await?;
+            let shelf = errand.store(&layout)?.shelf(&layout).await?.into();
             let live = live_tables(errand, &layout).await?;
             for (table, live) in layout.tables.iter_mut().zip(live.iter()) {
                 table.aliases.extend(live.iter().flat_map(|live| live.aliases.iter().chain([&live.name])).cloned());
@@ -103,6 +103,11 @@ impl Lot {
         let became =
             |old: &&Column| self.renamed.get(&format!("{}.{}", table.name, old.name)).is_some_and(|new| new == name);
         table.column(name).or_else(|| table.columns.iter().find(became)).map_or(name, |column| &column.name).to_owned()
+    }
+
+    /// The column of the rows at `place` that is now called `name`.
+    pub fn stored(&self, place: usize, name: &str) -> Option<&Column> {
+        self.layout.tables[place].column(&self.stored_as(place, name))
     }
 
     fn sift(&self, place: usize, root_only: bool, condition: &Condition, sieve: &mut Sieve) {
@@ -246,69 +251,4 @@ async fn renamed(
         }
     }
     Ok(None)
-}
-
-/// Some records of a lot, as a producer walks them.
-pub struct Walk {
-    pub lot: Lot,
-    /// Ascending.
-    pub spans: Vec<RangeInclusive<RecordId>>,
-    pub filters: Vec<Filter>,
-}
-
-impl Walk {
-    pub fn new(lot: Lot, filters: Vec<Filter>) -> Self {
-        Self { spans: vec![lot.stock.span.clone()], lot, filters }
-    }
-
-    /// The same walk, over one record at most.
-    pub fn only(mut self, record: RecordId) -> Self {
-        self.spans.retain(|span| span.contains(&record));
-        self.spans.fill(record..=record);
-        self
-    }
-
-    pub fn name(&self) -> String {
-        format!("layout {}", self.lot.layout.id)
-    }
-
-    /// Up to `limit` records after `after`. Fewer means that there are no more.
-    pub async fn records(&self, errand: &Errand, after: RecordId, limit: usize) -> Result<Vec<RecordId>> {
-        let mut session = errand.begin(Mode::Glance).await?;
-        let mut records = Vec::new();
-        for span in self.spans.iter().filter(|span| *span.end() > after) {
-            let rest = (after + 1).max(*span.start())..=*span.end();
-            records.extend(self.lot.shelf.find(&mut *session, &self.filters, rest, limit - records.len()).await?);
-            if records.len() == limit {
-                break;
-            }
-        }
-        Ok(records)
-    }
-
-    pub async fn candidates(&self, errand: &Errand, after: Option<&Key>, limit: usize) -> Result<Vec<Key>> {
-        let after = after.map(record_of).transpose()?.unwrap_or(0);
-        Ok(self.records(errand, after, limit).await?.into_iter().map(|record| vec![record.into()]).collect())
-    }
-
-    pub async fn count(&self, session: &mut dyn Session) -> Result<u64> {
-        let mut count = 0;
-        for span in &self.spans {
-            count += self.lot.shelf.count(session, &self.filters, span.clone()).await?;
-        }
-        Ok(count)
-    }
-}
-
-fn record_of(key: &Key) -> Result<RecordId> {
-    key.first()
-        .and_then(|id| id.as_int())
-        .ok_or_else(|| ErrorKind::Other.error("a chunk holds a key that is no record id"))
-}
-
-/// The first keys of a chunk, as many as one transaction could take, as ascending record ids.
-pub fn first_records(keys: &[Key]) -> Result<Vec<RecordId>> {
-    let mut records = keys.iter().take(super::MOST_ROWS as usize).map(record_of).collect::<Result<Vec<_>>>()?;
-    records.sort_unstable();
-    Ok(records)
 }

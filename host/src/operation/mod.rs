@@ -9,6 +9,7 @@ pub mod erase;
 mod errand;
 pub mod hold;
 pub mod init;
+mod links;
 mod lot;
 pub mod plan;
 pub mod restore;
@@ -20,6 +21,7 @@ mod stores;
 mod tree;
 mod verdict;
 pub mod verify;
+mod walk;
 pub mod workbench;
 
 use anyhow::Result;

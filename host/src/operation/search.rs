@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::lot::{Lot, Walk};
+use super::lot::Lot;
 use super::selection::{Selection, Subject};
+use super::walk::Walk;
 use super::{Errand, MOST_BYTES};
 use crate::catalog::Catalog;
 use crate::database::Mode;

@@ -12,10 +12,23 @@ use crate::cli::{Context, Exit};
 const PAGE: usize = 1000;
 const ACTIONS: [&str; 10] =
     ["archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel"];
-const COLUMNS: &[&str] =
-    &["id", "time", "actor", "action", "subject", "run", "records", "reason", "rows", "deleted", "links", "record_ids"];
+const COLUMNS: &[&str] = &[
+    "id",
+    "time",
+    "actor",
+    "action",
+    "subject",
+    "run",
+    "records",
+    "reason",
+    "option",
+    "rows",
+    "deleted",
+    "links",
+    "record_ids",
+];
 /// A table leaves the rest to the formats that are made for export.
-const TABLE_COLUMNS: usize = 8;
+const TABLE_COLUMNS: usize = 9;
 
 /// Print the audit log, oldest entry first
 #[derive(clap::Args)]
@@ -88,6 +101,7 @@ fn values(entry: &AuditEntry, format: Format) -> Vec<Value> {
         entry.run.clone().into(),
         count(counts.records),
         entry.reason.clone().into(),
+        entry.option.clone().into(),
         unless_empty(by_table(&counts.rows)),
         unless_empty(by_table(&counts.deleted)),
         unless_empty(by_table(&counts.links)),

@@ -1,7 +1,7 @@
 //! `rowvault restore`.
 
 use anyhow::Result;
-use rowvault::Restoration;
+use rowvault::{Restoration, UnsureLinks};
 
 use super::{Reason, Which};
 use crate::cli::summary::Summary;
@@ -9,7 +9,7 @@ use crate::cli::{Context, Exit, progress};
 
 /// Bring archived records back, whole
 #[derive(clap::Args)]
-#[command(mut_group("which", |group| group.args(["run", "all"]).required(true)))]
+#[command(mut_group("which", |group| group.args(["run", "all", "unsure_links"]).required(true)))]
 pub struct Restore {
     /// The rule that archived them
     rule: String,
@@ -21,6 +21,9 @@ pub struct Restore {
     /// Every record of the rule
     #[arg(long)]
     all: bool,
+    /// No record: give the links that earlier restores were unsure of to the rows that have their keys, or drop them
+    #[arg(long, value_name = "WHAT", value_parser = ["set", "drop"])]
+    unsure_links: Option<String>,
     #[command(flatten)]
     reason: Reason,
 }
@@ -28,7 +31,12 @@ pub struct Restore {
 impl Restore {
     pub async fn execute(&self, context: &Context) -> Result<Exit> {
         let archiver = context.open().await?;
-        let which = self.run.clone().map_or_else(|| Restoration::Selected(self.which.selection()), Restoration::Run);
+        let which = match (&self.run, self.unsure_links.as_deref()) {
+            (Some(run), _) => Restoration::Run(run.clone()),
+            (_, Some("set")) => Restoration::UnsureLinks(UnsureLinks::Set),
+            (_, Some(_)) => Restoration::UnsureLinks(UnsureLinks::Drop),
+            _ => Restoration::Selected(self.which.selection()),
+        };
         let restore = async |options| archiver.restore(&self.rule, &which, &options).await;
         let report = progress::attend(self.reason.text(), restore).await?;
         Summary::new(&report, false).show(context)?;

@@ -37,7 +37,8 @@ impl Verify {
                 .map(|(n, noun)| counted(n, noun));
             let stock = format!("The catalog lists {records} with {rows} in {batches}");
             if found.differences.is_empty() {
-                return page.line(format!("{stock}, and the stores agree."));
+                page.line(format!("{stock}, and the stores agree."));
+                return page.line("Files are checked byte by byte, and ar_ tables by their counts, not their values.");
             }
             let row = |difference: &Difference| {
                 [word(difference.code), difference.rule.clone().unwrap_or_default(), difference.message.clone()]

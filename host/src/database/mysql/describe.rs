@@ -211,6 +211,7 @@ fn column(row: &Row, definition: &str) -> Column {
             kind => kind,
         },
         archive_type: types::archive_type(&sql_type),
+        collation: None,
         restricted: sql_type.starts_with("enum(") || sql_type.starts_with("set("),
         sql_type,
         nullable: text(&row[4]) == "YES",

@@ -57,6 +57,7 @@ struct FoundColumn {
     built_in: Option<String>,
     is_string: bool,
     restricted: bool,
+    collation: Option<String>,
     nullable: bool,
     generated: bool,
 }
@@ -170,10 +171,10 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
 }
 
 fn column(found: FoundColumn) -> Column {
-    let FoundColumn { name, declared, built_in, is_string, restricted, nullable, generated } = found;
+    let FoundColumn { name, declared, built_in, is_string, restricted, collation, nullable, generated } = found;
     let kind = built_in.as_deref().map_or(if is_string { Kind::Text } else { Kind::Other }, types::kind);
     let archive_type = built_in.unwrap_or_else(|| "text".to_owned());
-    Column { name, kind, sql_type: declared, archive_type, nullable, generated, loose: false, restricted }
+    Column { name, kind, sql_type: declared, archive_type, nullable, generated, loose: false, restricted, collation }
 }
 
 fn trigger(found: FoundTrigger) -> Trigger {

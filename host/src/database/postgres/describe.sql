@@ -63,6 +63,9 @@ SELECT json_build_object(
             'restricted', typtype = 'e' OR EXISTS (
                 SELECT FROM types layer JOIN pg_constraint ON contypid = layer.oid AND contype = 'c'
                 WHERE layer.attnum = pg_attribute.attnum),
+            'collation', (
+                SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation c
+                WHERE c.oid = attcollation AND NOT collisdeterministic),
             'nullable', NOT attnotnull,
             'generated', attgenerated <> '')
         FROM pg_attribute JOIN types USING (attnum) JOIN pg_type t ON t.oid = types.oid AND typtype <> 'd'

@@ -105,7 +105,7 @@ impl Terms for PostgresDialect {
             }
             Kind::Bool => ["0", "1", "t", "f", "true", "false"].contains(&&*typed.to_lowercase()).then(native),
             Kind::Bytes => typed.strip_prefix("\\x").filter(|digits| hex::decode(digits).is_ok()).map(|_| native()),
-            Kind::Text => Some(native()),
+            Kind::Text => Some(sql![native(), crate::database::render::collate(column)]),
             _ if of_type == "uuid" => is_uuid(typed).then(native),
             _ if of_type.ends_with("citext") => Some(native()),
             // An address is shown without the mask that its cast to text adds.

@@ -62,6 +62,12 @@ impl Connection {
         Ok(Self { raw, lists, stamps: Default::default() })
     }
 
+    /// The column's collation, and whether it is `AUTOINCREMENT`. No pragma tells either.
+    pub fn column_traits(&self, table: &str, column: &str) -> Result<(String, bool)> {
+        let (_, collation, _, _, counts) = self.raw.column_metadata(Some("main"), table, column).map_err(classify)?;
+        Ok((collation.unwrap_or_default().to_string_lossy().to_ascii_uppercase(), counts))
+    }
+
     pub fn batch(&self, statements: &str) -> Result<()> {
         self.raw.execute_batch(statements).map_err(classify)
     }

@@ -59,6 +59,11 @@ pub fn table(connection: &Connection, name: &TableName) -> Result<Option<Table>>
         return Ok(Some(table));
     }
     table.columns = columns?.iter().map(|row| column(row, strict)).collect();
+    for column in &mut table.columns {
+        // Any other is the application's own code, which this connection does not have.
+        let collation = connection.column_traits(&table.name.name, &column.name)?.0;
+        column.collation = ["NOCASE", "RTRIM"].contains(&collation.as_str()).then_some(collation);
+    }
     add_indexes(connection, &mut table)?;
     if !without_rowid {
         add_row_id(connection, &mut table)?;
@@ -93,6 +98,7 @@ fn column(row: &Row, strict: bool) -> Column {
         // A STRICT table has no type for times or decimals, so its text stands in for them.
         loose: !(strict && matches!(kind, Kind::Int | Kind::Float)),
         restricted: false,
+        collation: None,
     }
 }
 
@@ -117,6 +123,7 @@ fn add_row_id(connection: &Connection, table: &mut Table) -> Result<()> {
         if let Some(column) = table.columns.iter_mut().find(|column| key == [column.name.as_str()]) {
             (column.nullable, column.loose) = (false, false);
             alias = Some(column.name.clone());
+            table.reissues_keys = !connection.column_traits(&table.name.name, &column.name)?.1;
             table.indexes.insert(0, Index { columns: key, unique: true, primary: true });
         }
     }

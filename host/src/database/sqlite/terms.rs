@@ -3,7 +3,7 @@
 use super::dialect::{SqliteDialect, select_lists};
 use super::functions::{moment, number, own};
 use super::types::Affinity;
-use crate::database::render::{Reading, Terms};
+use crate::database::render::{self, Reading, Terms};
 use crate::database::{Dialect, Sql, sql};
 use crate::model::{Column, Key, Literal, Position, Table, Value};
 
@@ -44,7 +44,7 @@ impl Terms for SqliteDialect {
             readings.extend(Some(own(number(typed))).filter(|number| number.to_text() == typed && !number.is_null()));
         }
         readings.extend(typed.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).map(Value::Bytes));
-        sql![self.column(table, &column.name), " IN (", Sql::join(readings, ", "), ")"]
+        sql![self.column(table, &column.name), render::collate(column), " IN (", Sql::join(readings, ", "), ")"]
     }
 
     fn in_keys(&self, table: &Table, columns: &[Column], keys: &[Key]) -> Sql {

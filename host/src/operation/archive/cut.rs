@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Recipe;
 use super::graph::{Graph, Link, Standing, Stay, belongs};
 use super::judge::Judgement;
-use crate::catalog::{Links, SavedLinks};
+use crate::catalog;
 use crate::config::Action;
 use crate::database::Picked;
 use crate::engine::{Deferred, Outcome};
@@ -32,7 +32,7 @@ pub struct Fate {
     /// Its number in the record, from 0 for the head.
     number: i64,
     /// False for a row that is deleted for good.
-    archived: bool,
+    pub archived: bool,
 }
 
 /// Which rows move. Adds to `stays` every row that another row holds back.
@@ -230,8 +230,8 @@ impl Cut {
     }
 
     /// The cleared links, by record, but for those to rows that will not come back.
-    pub fn links(&self, recipe: &Recipe, graph: &Graph, ids: &[RecordId]) -> Vec<SavedLinks> {
-        let mut saved = BTreeMap::new();
+    pub fn links(&self, recipe: &Recipe, graph: &Graph, ids: &[RecordId]) -> Vec<catalog::Link> {
+        let mut saved = Vec::new();
         for link in &self.cleared {
             let Some(fate) = self.fates[link.parent].filter(|fate| fate.archived) else { continue };
             let (edge, child) = (&recipe.tree.edges[link.edge], &graph.nodes[link.child]);
@@ -239,15 +239,17 @@ impl Cut {
             let values = |names: &[String]| {
                 names.iter().filter_map(|name| part.slot(name)).map(|slot| child.values[slot].clone()).collect()
             };
-            let links = saved.entry((ids[fate.record], link.edge)).or_insert_with(|| Links {
+            saved.push(catalog::Link {
+                record: ids[fate.record],
                 table: recipe.tree.tables[edge.child].name.clone(),
                 key: part.link_key.clone(),
+                row: values(&part.link_key),
                 columns: edge.cleared.clone(),
-                rows: Vec::new(),
+                values: values(&edge.cleared),
+                witnesses: None,
             });
-            links.rows.push((values(&part.link_key), values(&edge.cleared)));
         }
-        saved.into_iter().map(|((record, _), links)| SavedLinks { record, links }).collect()
+        saved
     }
 
     /// The restore marks of the records that move.

@@ -36,7 +36,7 @@ use setup::Ready;
 pub(super) use setup::recipes;
 use stage::StagedBatch;
 
-use super::{Errand, MOST_ROWS};
+use super::{Errand, MOST_ROWS, links};
 use crate::catalog::{Catalog, spell_records};
 use crate::database::{Mode, Session};
 use crate::engine::{Job, Outcome};
@@ -179,7 +179,7 @@ impl Mover {
                 };
                 let ids = cut.ids(batch);
                 entry.record_ids = spell_records(&ids);
-                catalog.save_links(&mut *session, &cut.links(recipe, graph, &ids)).await?;
+                links::save(catalog, &mut *session, dialect, &recipe.tree, cut.links(recipe, graph, &ids)).await?;
                 let batch = cut.batch(recipe, graph, &ids, at);
                 let dangling = dangling::find(&self.errand, &mut *session, recipe, &batch).await?;
                 catalog.note_dangling(&mut *session, &dangling).await?;
@@ -192,6 +192,11 @@ impl Mover {
             }
             None => Receipt::for_purge(),
         };
+        for table in 0..recipe.tree.tables.len() {
+            let deleted = cut.rows(graph, table).filter(|(_, fate)| !fate.archived).map(|(node, _)| node);
+            let deleted = cut::picked(recipe, graph, table, deleted);
+            links::forget(catalog, &mut *session, links::Doomed::Live(dialect, &deleted)).await?;
+        }
         remove::remove(&mut *session, dialect, recipe, graph, cut, receipt).await?;
 
         let marks = cut.spent_marks(graph);

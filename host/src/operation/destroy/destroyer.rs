@@ -13,10 +13,10 @@ use crate::catalog::{Catalog, Departure, spell_records};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
 use crate::engine::{Job, Outcome};
-use crate::model::{Condition, ErrorKind, Key, Operation, ReasonCode, RecordId, Table, Tally, batch_of};
-use crate::operation::lot::{Walk, first_records};
+use crate::model::{Condition, ErrorKind, Key, Operation, ReasonCode, RecordId, Retention, Table, Tally, batch_of};
 use crate::operation::verdict::interpret;
-use crate::operation::{Errand, check_size};
+use crate::operation::walk::{Walk, first_records};
+use crate::operation::{Errand, check_size, links};
 use crate::plugin::{Batch, Hook, Part, Stage};
 use crate::store::{Filter, Need};
 
@@ -27,8 +27,9 @@ pub struct Destroyer {
     walk: Walk,
     /// `on_destroy`.
     hooks: Vec<Hook>,
-    /// The column that retention counts from.
-    from: Option<String>,
+    retention: Option<Retention>,
+    /// For the audit log.
+    option: Option<&'static str>,
     operation: Operation,
     in_earnest: bool,
 }
@@ -43,7 +44,22 @@ impl Destroyer {
         in_earnest: bool,
     ) -> Self {
         let (errand, catalog) = (Arc::clone(errand), Arc::clone(catalog));
-        Self { errand, catalog, rule: rule.name.clone(), walk, hooks: Vec::new(), from: None, operation, in_earnest }
+        Self {
+            errand,
+            catalog,
+            rule: rule.name.clone(),
+            walk,
+            hooks: Vec::new(),
+            retention: None,
+            option: None,
+            operation,
+            in_earnest,
+        }
+    }
+
+    /// The same, and the audit log says that this option was given.
+    pub fn with_option(self, option: Option<&'static str>) -> Self {
+        Self { option, ..self }
     }
 
     /// The same, but it asks the rule's `on_destroy` plugins first.
@@ -57,8 +73,7 @@ impl Destroyer {
         });
         let tables: Vec<Table> = tables.collect();
         let hooks = errand.hooks(rule, Stage::Destroy, &tables[0], &tables[1..].iter().collect::<Vec<_>>()).await?;
-        let from = current_retention(errand, rule, lot)?.and_then(|retention| retention.from);
-        Ok(Self { hooks, from, ..self })
+        Ok(Self { hooks, retention: current_retention(errand, rule, lot)?, ..self })
     }
 
     /// All that will be read of the records: nothing, unless a hold, a plugin or a link asks for it.
@@ -69,7 +84,9 @@ impl Destroyer {
         let filters = holds.iter().flat_map(|hold| lot.held_by(hold)).chain(asked);
         let mut needs: Vec<Need> = filters.map(|filter| Need { filter, columns: Vec::new() }).collect();
         let shown = self.hooks.iter().flat_map(|hook| &hook.reads).map(|read| (read.table.clone(), read.names.clone()));
-        for (table, names) in traces::link_keys(&self.catalog, &mut *session).await?.into_iter().chain(shown) {
+        let linked =
+            links::relations(&self.catalog, &mut *session).await?.into_iter().map(|link| (link.child, link.key));
+        for (table, names) in linked.chain(shown) {
             needs.extend(lot.layout.places_of(&table).map(|place| lot.need(place, &names)));
         }
         Ok(needs)
@@ -142,7 +159,7 @@ impl Destroyer {
 
     /// When each record's retention began.
     async fn since(&self, session: &mut dyn Session, records: &[RecordId]) -> Result<Vec<Option<Timestamp>>> {
-        let Some(from) = &self.from else {
+        let Some(retention @ Retention { from: Some(from), .. }) = &self.retention else {
             let mut batches: Vec<i64> = records.iter().copied().map(batch_of).collect();
             batches.dedup();
             let times = self.catalog.archive_times(session, &batches).await?;
@@ -150,8 +167,7 @@ impl Destroyer {
         };
         let rows =
             self.walk.lot.read(session, &Filter::root(Condition::TRUE), records, std::slice::from_ref(from)).await?;
-        let times: BTreeMap<_, _> =
-            rows.iter().map(|row| (row.record, rowvault_sdk::parse_time(&row.values[0].to_text()))).collect();
+        let times: BTreeMap<_, _> = rows.iter().map(|row| (row.record, retention.start(&row.values[0]))).collect();
         Ok(records.iter().map(|record| times.get(record).copied().flatten()).collect())
     }
 }
@@ -210,6 +226,7 @@ impl Job for Destroyer {
         let mut entry =
             self.errand.entry(if self.operation == Operation::Erase { "erase" } else { "destroy" }, Some(&self.rule));
         (entry.counts, entry.record_ids) = ((&*tally).into(), spell_records(&records));
+        entry.option = self.option.map(str::to_owned);
         self.errand.commit(catalog, session, entry).await?;
         Ok(outcome)
     }

@@ -45,6 +45,7 @@ pub async fn run(errand: &Arc<Errand>, request: &Destruction, options: Option<&R
                 warnings.extend(explain_not_due(errand, rule, &walk.lot, request.shorten).await?);
                 jobs.push(
                     Destroyer::new(errand, catalog, rule, walk, Operation::Destroy, options.is_some())
+                        .with_option(request.shorten.then_some("shorten"))
                         .asking_plugins(rule)
                         .await?,
                 );
@@ -67,7 +68,7 @@ pub(super) async fn carry_out(
     let mut report = errand.perform(agenda, catalog, options).await?;
     // Also when nothing was destroyed just now: an earlier run may have died before this point.
     if let Some(catalog) = catalog {
-        if let Err(error) = restore::relink_waiting(errand, catalog).await {
+        if let Err(error) = restore::relink_waiting(errand, catalog, None, None).await {
             report.fail_rules(&error);
         }
         leave_no_trace(errand, &mut report).await;

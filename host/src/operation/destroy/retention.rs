@@ -6,26 +6,73 @@ use jiff::Timestamp;
 use crate::catalog::Catalog;
 use crate::config::Rule;
 use crate::database::Mode;
-use crate::model::{Comparison, Condition, Kind, Literal, Retention, Table, Test};
+use crate::model::{Column, Condition, Kind, Retention, Table, Test, Value};
 use crate::operation::Errand;
-use crate::operation::lot::{Lot, Walk};
+use crate::operation::lot::Lot;
 use crate::operation::schema::resolve_column;
+use crate::operation::walk::{HostTest, Walk};
 
-/// The rule's retention, with its column spelled as `table` spells it.
+/// The rule's retention, with its column spelled as `table` spells it, and the format that the column is read in.
 pub fn resolve_retention(errand: &Errand, rule: &Rule, table: &Table) -> Result<Option<Retention>> {
-    let Some(Retention { period, from: Some(typed) }) = &rule.retention else { return Ok(rule.retention.clone()) };
-    let name = resolve_column(table, typed).map_err(|error| errand.locate(rule, typed, error))?;
-    let is_time = |kind, loose| {
-        matches!(kind, Kind::Date | Kind::Timestamp) || (loose && matches!(kind, Kind::Text | Kind::Other))
+    let Some(retention) = &rule.retention else { return Ok(None) };
+    let wrong = |word: &str, message: String| Err(errand.config().error_at(&rule.name, word, message));
+    let Some(typed) = &retention.from else {
+        return match &retention.format {
+            Some(format) => wrong(format, "the `format` of a retention needs the column that it counts `from`".into()),
+            None => Ok(Some(retention.clone())),
+        };
     };
-    if !table.column(&name).is_some_and(|column| is_time(column.kind, column.loose)) {
-        let message = format!(
-            "retention cannot count from {}.{name}, which is no date or timestamp column: name one, or leave out `from` to count from the time of archiving",
-            table.name
-        );
-        return Err(errand.config().error_at(&rule.name, typed, message));
+    let name = resolve_column(table, typed).map_err(|error| errand.locate(rule, typed, error))?;
+    let format = retention.format.clone().or_else(|| format_by_age(rule, table, &name));
+    let retention = Retention { period: retention.period.clone(), from: Some(name.clone()), format };
+
+    let Column { kind, loose, sql_type, .. } = table.column(&name).cloned().unwrap_or_default();
+    let is_number = matches!(kind, Kind::Int | Kind::Float | Kind::Decimal);
+    let fix = match &retention.format {
+        None if matches!(kind, Kind::Date | Kind::Timestamp) || (loose && matches!(kind, Kind::Text | Kind::Other)) => {
+            None
+        }
+        None => Some("name a date or timestamp column, give its `format`, or leave out `from` to count from archiving"),
+        Some(format) if retention.per_second().is_none() && retention.pattern().is_none() => {
+            return wrong(format, format!("{format:?} is not \"unix\", \"unix_ms\" or a strftime pattern"));
+        }
+        Some(_) if loose || is_number || kind == Kind::Text => None,
+        Some(_) => Some("a `format` is for numbers and text"),
+    };
+    match fix {
+        Some(fix) => {
+            wrong(typed, format!("retention cannot count from {}.{name}, of type {sql_type}: {fix}", table.name))
+        }
+        None => Ok(Some(retention)),
     }
-    Ok(Some(Retention { period: period.clone(), from: Some(name) }))
+}
+
+fn format_by_age(rule: &Rule, table: &Table, column: &str) -> Option<String> {
+    rule.select.iter().filter(|usage| usage.plugin == "age").find_map(|usage| {
+        let setting = |name| usage.settings.get(name)?.as_str();
+        (resolve_column(table, setting("column")?).ok()? == column).then_some(setting("format")?.to_owned())
+    })
+}
+
+/// The records whose retentions all began by their cutoffs, or at any time for `None`.
+fn begun(lot: Lot, retentions: &[(Retention, Option<Timestamp>)]) -> Walk {
+    let (mut tests, mut spelled) = (Vec::new(), Vec::new());
+    for (retention, cutoff) in retentions {
+        let Some(from) = &retention.from else { continue };
+        let as_text = |column: &Column| retention.format.is_some() && column.kind == Kind::Text && !column.loose;
+        match retention.began_by(from, *cutoff).filter(|_| !lot.stored(0, from).is_some_and(as_text)) {
+            Some(test) => tests.push(test),
+            None => {
+                tests.push(Condition::test(from, Test::IsEmpty).negate());
+                let (retention, cutoff) = (retention.clone(), cutoff.unwrap_or(Timestamp::MAX));
+                let passes = move |value: &Value| retention.start(value).is_some_and(|start| start <= cutoff);
+                spelled.push(HostTest { column: from.clone(), passes: Box::new(passes) });
+            }
+        }
+    }
+    tests.dedup();
+    let filters = lot.sieve_roots(&Condition::all(tests)).certain;
+    Walk { tests: spelled, ..Walk::new(lot, filters) }
 }
 
 /// The rule's retention as it applies to a lot, which may lack a column that the live table has.
@@ -42,17 +89,15 @@ pub fn current_retention(errand: &Errand, rule: &Rule, lot: &Lot) -> Result<Opti
 pub async fn due(errand: &Errand, catalog: &Catalog, rule: &Rule, lot: Lot, shorten: bool) -> Result<Walk> {
     let Some(current) = current_retention(errand, rule, &lot)? else { return Ok(Walk::new(lot, Vec::new())) };
     let original = lot.layout.retention.clone().filter(|_| !shorten);
-    let (mut tests, mut archived_by) = (Vec::new(), None::<Timestamp>);
-    for retention in original.into_iter().chain([current]) {
+    let end = |retention: Retention| {
         let cutoff = retention.period.before(errand.now);
-        match retention.from {
-            Some(column) => tests.push(Condition::test(column, Test::Compare(Comparison::Le, Literal::Time(cutoff)))),
-            None => archived_by = Some(archived_by.map_or(cutoff, |other| other.min(cutoff))),
-        }
-    }
-    tests.dedup();
-    let filters = lot.sieve_roots(&Condition::all(tests)).certain;
-    let mut walk = Walk::new(lot, filters);
+        (retention, Some(cutoff))
+    };
+    let mut retentions: Vec<_> = original.into_iter().chain([current]).map(end).collect();
+    retentions.dedup();
+    let archived_by =
+        retentions.iter().filter(|(retention, _)| retention.from.is_none()).filter_map(|(_, cutoff)| *cutoff).min();
+    let mut walk = begun(lot, &retentions);
     if let Some(time) = archived_by {
         walk.spans = catalog.spans_until(&mut *errand.begin(Mode::Glance).await?, &walk.lot.layout, time).await?;
     }
@@ -71,10 +116,12 @@ pub async fn explain_not_due(errand: &Errand, rule: &Rule, lot: &Lot, shorten: b
         ));
     }
     if let Some(column) = &current.from {
-        let unreadable =
-            Condition::all([Test::IsEmpty, Test::IsTime].map(|test| Condition::test(column, test).negate()));
-        let sieve = lot.sieve_roots(&unreadable);
-        let count = lot.count(&mut *errand.begin(Mode::Glance).await?, &sieve.possible).await?;
+        let filled = lot.sieve_roots(&Condition::test(column, Test::IsEmpty).negate()).possible;
+        let mut session = errand.begin(Mode::Snapshot).await?;
+        let filled = lot.count(&mut *session, &filled).await?;
+        let readable = begun(lot.clone(), &[(current.clone(), None)]).count(&mut *session).await?;
+        session.rollback().await;
+        let count = filled.saturating_sub(readable);
         if count > 0 {
             warnings.push(format!("{count} records are never due, because their {column} cannot be read as a date"));
         }

@@ -14,14 +14,16 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
+pub use relink::UnsureLinks;
 pub(super) use relink::relink_waiting;
 use target::Targets;
 
 use super::Errand;
 use super::errand::Agenda;
-use super::lot::{Lot, Walk, first_records};
+use super::lot::Lot;
 use super::schema::parents_first;
 use super::selection::{Selection, Subject};
+use super::walk::{Walk, first_records};
 use crate::catalog::{Catalog, Departure, spell_records};
 use crate::config::Rule;
 use crate::database::{Mode, Session};
@@ -40,6 +42,8 @@ pub enum Restoration {
     Run(String),
     /// The one with this `_rv_record`.
     Record(i64),
+    /// No record: decide on the cleared links that earlier restores could not set.
+    UnsureLinks(UnsureLinks),
 }
 
 pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, options: &RunOptions) -> Result<Report> {
@@ -53,7 +57,7 @@ pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, option
     let jobs = async {
         let (mut jobs, mut warnings) = (Vec::new(), BTreeSet::new());
         for (walk, catalog) in walks.into_iter().zip(catalog.iter().cycle()) {
-            let targets = Targets::new(errand, catalog, rule, &walk.lot.layout).await?;
+            let targets = Targets::new(errand, rule, &walk.lot.layout).await?;
             warnings.extend(targets.losses.iter().cloned());
             let (errand, catalog) = (Arc::clone(errand), Arc::clone(catalog));
             jobs.push(Restorer { errand, catalog, rule: rule.clone(), walk, targets: Arc::new(targets).into() });
@@ -69,8 +73,12 @@ pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, option
     report.rules[0].tally.add(&undecidable);
     // Also when nothing was restored just now: an earlier run may have died before this point.
     if let Some(catalog) = &catalog {
-        match relink_waiting(errand, catalog).await {
-            Ok(tally) => report.rules[0].tally.add(&tally),
+        let decision = if let Restoration::UnsureLinks(decision) = request { Some(*decision) } else { None };
+        match relink_waiting(errand, catalog, Some(rule), decision).await {
+            Ok((tally, warnings)) => {
+                report.rules[0].tally.add(&tally);
+                report.rules[0].warnings.extend(warnings);
+            }
             Err(error) => report.fail_rules(&error.context("cannot set the links that were waiting")),
         }
     }
@@ -92,6 +100,7 @@ async fn walks(
     let whole = |lot| Walk::new(lot, vec![Filter::root(Condition::TRUE)]);
     let mut walks = Vec::new();
     match request {
+        Restoration::UnsureLinks(_) => {}
         Restoration::Selected(Selection::All) => walks.extend(lots.into_iter().map(whole)),
         Restoration::Record(record) => {
             for walk in lots.into_iter().map(|lot| whole(lot).only(*record)) {
@@ -204,7 +213,7 @@ impl Restorer {
         if !session.pin(&targets.live()).await? {
             session.rollback().await;
             self.errand.schema.forget().await;
-            *self.targets.lock().await = Arc::new(Targets::new(&self.errand, catalog, &self.rule, &lot.layout).await?);
+            *self.targets.lock().await = Arc::new(Targets::new(&self.errand, &self.rule, &lot.layout).await?);
             return Err(ErrorKind::Changed.error("the schema changed"));
         }
         let mut records = lot.shelf.claim(&mut *session, &wanted).await?;

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::catalog::Catalog;
 use crate::config::Rule;
-use crate::database::{Dialect, Mode, Sql, sql};
+use crate::database::{Dialect, Sql, sql};
 use crate::model::{Action, Column, ErrorKind, Event, Layout, Table, TableLayout};
 use crate::operation::Errand;
 use crate::operation::lot::live_tables;
@@ -29,9 +28,8 @@ pub struct Target {
 }
 
 impl Targets {
-    pub async fn new(errand: &Errand, catalog: &Catalog, rule: &Rule, layout: &Layout) -> Result<Self> {
+    pub async fn new(errand: &Errand, rule: &Rule, layout: &Layout) -> Result<Self> {
         let refuse = |message: String| ErrorKind::Refused.error(message);
-        let history = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
         let mut targets = Self { tables: Vec::new(), losses: Vec::new() };
         for (table, live) in layout.tables.iter().zip(live_tables(errand, layout).await?) {
             let live = live.ok_or_else(|| {
@@ -49,20 +47,24 @@ impl Targets {
                 );
                 return Err(refuse(message));
             }
-            let later = history.iter().filter(|later| later.id > layout.id).flat_map(|later| &later.tables);
-            let later: Vec<&TableLayout> = later.filter(|later| later.name == table.name).collect();
+            let mut successors = Vec::new();
+            for column in &table.columns {
+                successors.push(successor(errand, rule, table, &live, &column.name)?);
+            }
             let mut columns = Vec::new();
             for (place, column) in table.columns.iter().enumerate() {
-                match successor(errand, rule, table, &live, &later, &column.name)? {
-                    Some(live) if live.generated && column.generated => {}
-                    Some(live) if live.generated => targets.losses.push(format!(
-                        "{}.{} is now generated, so its archived values do not come back",
-                        table.name, live.name
-                    )),
-                    Some(column) => columns.push((place, column.clone())),
-                    None => targets
-                        .losses
-                        .push(format!("{}.{} was dropped, so records come back without it", table.name, column.name)),
+                // A column that another was renamed to has made way for it.
+                let shared = successors.iter().filter(|other| **other == successors[place]).count() > 1;
+                match successors[place].filter(|new| !(shared && new.name == column.name)) {
+                    Some(new) if columns.iter().any(|(_, taken)| taken == new) => {
+                        return Err(refuse(format!(
+                            "renamed_columns gives two columns of {} the name {}",
+                            table.name, new.name
+                        )));
+                    }
+                    Some(new) if !new.generated => columns.push((place, new.clone())),
+                    _ if column.generated => {}
+                    new => targets.losses.push(loss(rule, table, &live, column, new)?),
                 }
             }
             let mut parents = Vec::new();
@@ -83,68 +85,68 @@ impl Targets {
     }
 }
 
-/// The live column that an archived one goes back into, or `None` if it was dropped.
-///
-/// A rename looks like a drop and an add, and taking it for that would lose the column's values. So
-/// a new column of the same type in the same place stops the restore until the rule says which it is.
+/// Says that a column's values do not come back, or refuses unless the rule allows that. A rename looks like a drop and
+/// an add, and the archive may have the last copy. `generated` is the column that has taken its place, if any.
+fn loss(rule: &Rule, table: &TableLayout, live: &Table, column: &Column, generated: Option<&Column>) -> Result<String> {
+    let qualified = format!("{}.{}", table.name, column.name);
+    let fate = if generated.is_some() { "is now generated" } else { "is gone" };
+    if rule.renamed_columns.get(&qualified).is_some_and(String::is_empty) {
+        return Ok(format!("{qualified} {fate}, so records come back without its values"));
+    }
+    let new = || live.columns.iter().filter(|new| !new.generated && table.column(&new.name).is_none());
+    let likely = new().find(|new| new.kind == column.kind).or_else(|| new().next());
+    Err(ErrorKind::Refused.error(format!(
+        "{qualified} {fate}, and a restore would lose its archived values. If it was renamed, give the rule \
+         renamed_columns = {{ {qualified:?} = {:?} }}; to restore without them, {{ {qualified:?} = \"\" }}",
+        likely.map_or("NEW_NAME", |new| &new.name)
+    )))
+}
+
+/// The live column that an archived one goes back into, or `None` if it is gone.
 fn successor<'a>(
     errand: &Errand,
     rule: &Rule,
     table: &TableLayout,
     live: &'a Table,
-    later: &[&TableLayout],
     name: &str,
 ) -> Result<Option<&'a Column>> {
     let qualified = format!("{}.{name}", table.name);
-    match (live.column(name), rule.renamed_columns.get(&qualified)) {
+    let renamed = |name: &str| rule.renamed_columns.get(&format!("{}.{name}", table.name));
+    match (live.column(name), renamed(name)) {
+        (present, Some(new)) if new.is_empty() => Ok(present),
         // The name may be in use again. Rows that were archived with both columns mean the new one by it.
-        (Some(column), Some(new)) if new.is_empty() || table.column(new).is_some() => return Ok(Some(column)),
-        (None, Some(new)) if new.is_empty() => return Ok(None),
-        (_, Some(new)) => {
-            return Ok(live.column(&resolve_column(live, new).map_err(|error| errand.locate(rule, new, error))?));
-        }
-        (_, None) => {}
+        (Some(column), Some(new)) if table.column(new).is_some() && renamed(new).is_none() => Ok(Some(column)),
+        (_, Some(new)) => Ok(live.column(&resolve_column(live, new).map_err(|error| errand.locate(rule, new, error))?)),
+        (None, None) => Ok(None),
+        (Some(column), None) => match displaced_by(table, live, name) {
+            None => Ok(Some(column)),
+            Some(new) => Err(ErrorKind::Refused.error(format!(
+                "{0} stands where {qualified} was. If that was renamed and its name used again, give the rule \
+                 renamed_columns = {{ {qualified:?} = {0:?} }}; if not, {{ {qualified:?} = {name:?} }}",
+                new.name
+            ))),
+        },
     }
+}
+
+/// A new column with the very definition and place of the archived one, whose name is now that of a later column.
+fn displaced_by<'a>(table: &TableLayout, live: &'a Table, name: &str) -> Option<&'a Column> {
     let survives = |column: &&Column| {
         column.name != name && table.column(&column.name).is_some() && live.column(&column.name).is_some()
     };
     let place = |columns: &[Column], name: &str| {
         columns.iter().take_while(|column| column.name != name).filter(survives).count()
     };
-    let could_be_it = |new: &&Column| {
-        let apart = |later: &&TableLayout| later.column(name).is_some() == later.column(&new.name).is_some();
-        let seen_apart = live.column(name).is_none() && later.iter().any(apart);
-        // While the name is still there, it takes the very same definition to cast doubt on it.
-        let alike = |old: &Column| match live.column(name) {
-            Some(_) => old.sql_type == new.sql_type && old.nullable == new.nullable,
-            None => old.kind == new.kind,
-        };
-        table.column(&new.name).is_none()
-            && !seen_apart
-            && table.column(name).is_some_and(|old| alike(old) && !old.generated)
-            && place(&live.columns, &new.name) == place(&table.columns, name)
-    };
     // A name that is in use again belongs to a column that was added at the end. Only MySQL, which
     // has no row id, can also add one in front of the last.
-    let present = live.column(name);
     let moved = place(&live.columns, name) > place(&table.columns, name);
     let last = place(&live.columns, name) == live.columns.iter().filter(survives).count();
-    if present.is_some() && !(last && (moved || !live.row_id.is_empty())) {
-        return Ok(present);
-    }
-    match live.columns.iter().take_while(|column| column.name != name).find(could_be_it) {
-        None => Ok(present),
-        Some(new) if present.is_some() => Err(ErrorKind::Refused.error(format!(
-            "{0} stands where {qualified} was. If that was renamed and its name used again, give the rule \
-             renamed_columns = {{ {qualified:?} = {0:?} }}; if not, {{ {qualified:?} = {name:?} }}",
-            new.name
-        ))),
-        Some(new) => Err(ErrorKind::Refused.error(format!(
-            "{qualified} is gone, and {0} stands in its place. If it was renamed, give the rule \
-             renamed_columns = {{ {qualified:?} = {0:?} }}; if it was dropped, {{ {qualified:?} = \"\" }}",
-            new.name
-        ))),
-    }
+    let old = table.column(name).filter(|old| !old.generated && last && (moved || !live.row_id.is_empty()))?;
+    live.columns.iter().take_while(|column| column.name != name).find(|new| {
+        table.column(&new.name).is_none()
+            && (&old.sql_type, old.nullable) == (&new.sql_type, new.nullable)
+            && place(&live.columns, &new.name) == place(&table.columns, name)
+    })
 }
 
 impl Target {

@@ -12,6 +12,7 @@
 mod bucket;
 mod cache;
 mod check;
+mod collation;
 mod failpoint;
 mod form;
 mod format;

@@ -65,19 +65,14 @@ fn is_padded(declared: &str) -> bool {
     declared.starts_with("character(") || declared == "bpchar"
 }
 
-/// Two keys are equal to the database when these are.
+/// Two keys are equal to the database when these are. For a collated column, see [`super::collation`].
 pub fn key_spelling(column: &Column, text: &str) -> String {
     let declared = [column.sql_type.as_str(), &column.archive_type];
     let any = |test: fn(&str) -> bool| !column.loose && declared.into_iter().any(test);
-    let pads = any(|name| {
-        is_padded(name) || (name.contains(" COLLATE ") && !name.contains("nopad") && !name.contains("_0900_"))
-    });
-    let text = if pads { text.trim_end_matches(' ') } else { text };
+    let text = if any(is_padded) { text.trim_end_matches(' ') } else { text };
     if any(|name| name == "uuid") {
         text.to_lowercase().replace('-', "")
-    } else if any(|name| name.ends_with("_ci") || name.ends_with("citext"))
-        || column.kind == Kind::Bytes && text.starts_with("\\x")
-    {
+    } else if any(|name| name.ends_with("citext")) || column.kind == Kind::Bytes && text.starts_with("\\x") {
         text.to_lowercase()
     } else {
         text.to_owned()

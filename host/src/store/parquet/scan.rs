@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::Vault;
 use super::cache::Cache;
 use super::check::{Check, Group, place};
+use super::collation::Collated;
 use super::form::Cells;
 use super::format::Shape;
 use super::reader::{Damaged, FileReader};
@@ -48,6 +49,7 @@ pub struct Query {
     pub place: usize,
     root_only: bool,
     check: Check,
+    collated: Option<Collated>,
     pub columns: Vec<usize>,
 }
 
@@ -83,6 +85,7 @@ impl Scanner {
             place: filter.place,
             root_only: filter.root_only,
             check: Check::new(&table.columns, &filter.condition)?,
+            collated: Collated::find(&table.columns, &filter.condition),
             columns: columns.iter().map(|name| place(&table.columns, name)).collect::<Result<_>>()?,
         })
     }
@@ -189,11 +192,17 @@ impl Scanner {
             let ints = |column: usize| group[column].as_ref().map_or(&[][..], |cells| cells.ints());
             let (ids, numbers, span) = (ints(shape.record()), ints(shape.row()), slice.ids());
             let range = ids.partition_point(|id| id < span.start())..ids.partition_point(|id| id <= span.end());
+            let mut respelled = None;
+            if let Some(keys) = &query.collated {
+                let condition = keys.respell(&*self.vault.database, columns, &group, range.clone()).await?;
+                respelled = Some(Check::new(columns, &condition)?);
+            }
+            let check = respelled.as_ref().unwrap_or(&query.check);
             let passes = |&row: &usize| {
                 slice.has(ids[row])
                     && records.is_none_or(|records| records.binary_search(&ids[row]).is_ok())
                     && (!query.root_only || numbers[row] == 0)
-                    && (verdict.is_some() || query.check.passes(columns, &group, row))
+                    && (verdict.is_some() || check.passes(columns, &group, row))
             };
             let rows: Vec<_> = range.filter(passes).map(|row| (ids[row], row)).collect();
             if !rows.is_empty() {

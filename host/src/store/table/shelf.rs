@@ -37,6 +37,9 @@ impl TableShelf {
                 if twin.archive_type == column.archive_type {
                     twin.kind = column.kind;
                 }
+                if twin.kind == column.kind {
+                    twin.collation.clone_from(&column.collation);
+                }
             }
             archives.push(archive);
         }

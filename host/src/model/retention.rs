@@ -1,0 +1,72 @@
+//! How long an archived record is kept, and from when.
+
+use jiff::Timestamp;
+use jiff::fmt::strtime;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+
+use super::{Comparison, Condition, Literal, Period, Test, Value};
+
+/// March 1973, in seconds. A smaller count is a 0 for "never", a `20200115` or seconds taken for milliseconds, and
+/// would make its record due at once.
+const EARLIEST_EPOCH: i64 = 100_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    #[serde(rename = "for")]
+    pub period: Period,
+    /// The column that it counts from. The time of archiving when absent.
+    #[serde(default)]
+    pub from: Option<String>,
+    /// How that column spells a time: `unix`, `unix_ms` or a strftime pattern. When absent, as an `age` entry of the
+    /// rule says of the same column, or else as a date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+}
+
+impl Retention {
+    /// For an epoch column, how many of its units make a second.
+    pub(crate) fn per_second(&self) -> Option<i64> {
+        match self.format.as_deref()? {
+            "unix" => Some(1),
+            "unix_ms" => Some(1000),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn pattern(&self) -> Option<&str> {
+        self.format.as_deref().filter(|format| format.contains('%'))
+    }
+
+    /// The time that a value of `from` stands for.
+    pub(crate) fn start(&self, value: &Value) -> Option<Timestamp> {
+        let text = value.to_text();
+        if let Some(per_second) = self.per_second() {
+            let seconds = text.trim().parse::<f64>().ok()? / per_second as f64;
+            return Timestamp::from_millisecond((seconds * 1e3) as i64)
+                .ok()
+                .filter(|_| seconds >= EARLIEST_EPOCH as f64);
+        }
+        let Some(pattern) = self.pattern() else { return rowvault_sdk::parse_time(&text) };
+        let parsed = strtime::parse(pattern, text.trim()).ok()?;
+        // `%Y` also accepts the "25" of 5/5/25, and a zone's name alone does not give its offset.
+        let certain = parsed.iana_time_zone().is_none() || parsed.offset().is_some();
+        let wall = parsed.to_datetime().ok().filter(|time| time.year() >= 1000 && certain);
+        parsed.timestamp().or_else(|| parsed.offset().unwrap_or(Offset::UTC).to_timestamp(wall?).ok())
+    }
+
+    /// True of the rows whose `from` is a time, no later than `cutoff` if there is one. `None` for a pattern, which
+    /// only [`Self::start`] can read.
+    pub(crate) fn began_by(&self, from: &str, cutoff: Option<Timestamp>) -> Option<Condition> {
+        let compare = |comparison, literal| Condition::test(from, Test::Compare(comparison, literal));
+        let Some(per_second) = self.per_second() else {
+            let test =
+                cutoff.map_or(Condition::test(from, Test::IsTime), |time| compare(Comparison::Le, Literal::Time(time)));
+            return self.pattern().is_none().then_some(test);
+        };
+        let count = |comparison, seconds: i64| compare(comparison, Literal::Number((seconds * per_second).to_string()));
+        let last = cutoff.unwrap_or(Timestamp::MAX).as_second();
+        Some(Condition::all([count(Comparison::Ge, EARLIEST_EPOCH), count(Comparison::Le, last)]))
+    }
+}
