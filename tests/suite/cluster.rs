@@ -340,6 +340,7 @@ async fn a_node_whose_rule_or_store_differs_takes_no_chunk_and_says_so(site: Sit
     producer.resume(None).await.unwrap();
     assert_eq!(run.await.unwrap().total().moved, 20);
     assert_eq!(cluster.int("SELECT count(DISTINCT node) FROM claim").await, 1);
+    assert_eq!(cluster.ledger.rows("SELECT run FROM rowvault_ledger_run").await, [id], "runs that had no rule stay");
     cluster.remove(&site).await;
 }
 

@@ -129,7 +129,10 @@ impl Ledger for PostgresLedger {
             " WHERE lease IS NOT NULL AND run = ",
             Value::from(&*report.run),
         ];
-        let saved = self.server.write([save]).await;
+        // At each tick all nodes but one find the rule taken. Their empty runs would crowd out the real ones.
+        let is_void = last && report.rules.iter().all(|rule| rule.already_running && rule.chunks == 0);
+        let void = sql![format!("DELETE FROM {RUNS} WHERE run = "), Value::from(&*report.run)];
+        let saved = self.server.write([if is_void && !report.rules.is_empty() { void } else { save }]).await;
         if last {
             lock(&self.open).remove(&report.run);
         }
