@@ -16,9 +16,9 @@ async fn a_records_officer_manages_without_a_terminal(site: Site) {
          CREATE TRIGGER guard BEFORE DELETE ON ticket WHEN old.id = 6 BEGIN SELECT RAISE(ABORT, 'not this one'); END"
     ))
     .await;
-    site.configure(&format!(
-        "{CLOSED_TICKETS}{ON_REQUEST}fire_triggers = true\nretention = {{ for = '1y', from = 'closed_at' }}"
-    ));
+    let rule = format!("{CLOSED_TICKETS}{ON_REQUEST}fire_triggers = true\n");
+    site.configure(&format!("{rule}retention = {{ for = '1y', from = 'closed_at' }}"));
+    let crashed = crash_a_run(&site).await;
     let service = site.serve(&[]).await;
     let page = Browser::open(service.port).await;
 
@@ -26,6 +26,12 @@ async fn a_records_officer_manages_without_a_terminal(site: Site) {
     page.click("Sign in").await;
     page.sees("That token is not valid.").await;
     sign_in(&page, &site.token("officer", "admin").await).await;
+
+    page.click("Runs").await;
+    page.click(&crashed).await;
+    page.sees("crashed").await;
+    assert!(!page.is_disabled("Retry").await);
+    page.click("Rules").await;
 
     archives_and_retries(&page, &site).await;
     reads_and_restores(&page, &site).await;
@@ -38,10 +44,26 @@ async fn a_records_officer_manages_without_a_terminal(site: Site) {
     page.click("Rules").await;
     page.sees("6 archived 1 restored 3 destroyed").await;
 
+    site.configure(&format!("{rule}retention = '1s'"));
+    service.says("the changed configuration is in force").await;
+    destroys_by_a_shortened_retention(&page, &site).await;
+
     page.click("Sign out").await;
     sign_in(&page, &site.token("auditor", "read-only").await).await;
+    page.click("Rules").await;
     assert!(page.is_disabled("Run now").await);
     assert_eq!(page.errors().await, [] as [serde_json::Value; 0]);
+}
+
+/// Gives its id. It has moved nothing.
+async fn crash_a_run(site: &Site) -> String {
+    site.rowvault(&["pause"]).await.exits(0);
+    let run = site.spawn(&["run"]);
+    let latest = async || site.rowvault(&["status", "--json"]).await.json()["runs"][0]["run"].clone();
+    until("the run is listed", async || latest().await.is_string()).await;
+    run.kill();
+    site.rowvault(&["resume"]).await.exits(0);
+    latest().await.as_str().unwrap().to_owned()
 }
 
 async fn sign_in(page: &Browser, token: &str) {
@@ -122,4 +144,16 @@ async fn erases(page: &Browser, site: &Site) {
     page.click("Erase for good").await;
     page.sees("Nothing that matches remains.").await;
     assert_eq!(site.archived_ids("ticket").await, [1, 6]);
+}
+
+async fn destroys_by_a_shortened_retention(page: &Browser, site: &Site) {
+    page.click("Destroy").await;
+    page.sees("Destroy 1 record…").await;
+    page.script("scope.querySelector('[name=shorten]').click()", "").await;
+    page.click("Destroy 2 records…").await;
+    page.enter("Reason", "new policy").await;
+    page.enter("Type", "destroy").await;
+    page.click("Destroy for good").await;
+    page.sees("Destroyed 2").await;
+    assert_eq!(site.archived_ids("ticket").await, [] as [i64; 0]);
 }

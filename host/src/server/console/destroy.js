@@ -16,16 +16,21 @@ function forGood(word, verb, records, request) {
 
 export function destroyPage() {
   const previews = h("div.stack");
-  show(previews, async () => {
-    const { rules } = (await inquire("destroy/preview")).report;
-    const ruleCard = (rule) =>
-      card(
-        heading("h2", rule.rule, null, forGood("destroy", "Destroy", rule.moved, { rules: [rule.rule] })),
-        fates(rule, "To destroy"),
-      );
-    return rules.length ? rules.map(ruleCard) : card(h("p.empty", "No active rule has a retention."));
-  });
-  return [heading("h1", "Destroy", "A preview of the archived records whose retention has ended"), previews];
+  const preview = (shorten) =>
+    show(previews, async () => {
+      const { rules } = (await inquire("destroy/preview", { shorten })).report;
+      const ruleCard = (rule) =>
+        card(
+          heading("h2", rule.rule, null, forGood("destroy", "Destroy", rule.moved, { rules: [rule.rule], shorten })),
+          fates(rule, "To destroy"),
+        );
+      return rules.length ? rules.map(ruleCard) : card(h("p.empty", "No active rule has a retention."));
+    });
+  const shorten = checkbox("shorten", "Go by today's retention alone, also for records archived under a longer one");
+  shorten.onchange = (event) => preview(event.target.checked);
+  preview(false);
+  const subtitle = "A preview of the archived records whose retention has ended";
+  return [heading("h1", "Destroy", subtitle), previews, card(shorten)];
 }
 
 export async function erasePage() {

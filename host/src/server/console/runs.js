@@ -94,7 +94,8 @@ export function runPage(id) {
 }
 
 function summary({ run, done, report, receipt: erasure, error }) {
-  const failed = report?.rules.filter(hasFailed).map(({ rule }) => rule) ?? [];
+  const isUnfinished = (rule) => hasFailed(rule) || report.stopped === "crashed";
+  const failed = report?.rules.filter(isUnfinished).map(({ rule }) => rule) ?? [];
   const ruleCard = (rule) => {
     const served = rule.moved + rule.gone + sum(rule.kept) + sum(rule.failed);
     return card(
