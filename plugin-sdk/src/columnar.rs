@@ -46,18 +46,61 @@ impl Vector {
         }
         Some(vector)
     }
+}
 
-    #[inline]
-    pub fn get(&self, row: usize) -> Value<'_> {
-        let bytes = || &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
-        match self.classes[row] {
+/// A vector, made ready for many lookups.
+pub(crate) struct Reader<'a> {
+    pub name: &'a str,
+    tag: Tag,
+    vector: &'a Vector,
+    /// Its bytes, if all of them are UTF-8, which then need not be checked value by value.
+    text: &'a str,
+}
+
+/// The first bytes of a name, and its length. The compiler works out that of a literal.
+#[derive(PartialEq)]
+struct Tag(u128, usize);
+
+impl Tag {
+    #[inline(always)]
+    fn of(name: &str) -> Self {
+        let (mut start, length) = ([0; 16], name.len().min(16));
+        start[..length].copy_from_slice(&name.as_bytes()[..length]);
+        Self(u128::from_le_bytes(start), name.len())
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(vector: &'a Vector) -> Self {
+        let text = str::from_utf8(&vector.bytes).unwrap_or_default();
+        Self { name: &vector.name, tag: Tag::of(&vector.name), vector, text }
+    }
+
+    #[inline(always)]
+    pub fn is(&self, name: &str) -> bool {
+        self.tag == Tag::of(name) && (name.len() <= 16 || self.name == name)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Value<'a> {
+        let Vector { classes, numbers, offsets, bytes, .. } = self.vector;
+        match classes[row] {
             NULL => Value::Null,
-            INT => Value::Int(self.numbers[row].cast_signed()),
-            REAL => Value::Real(f64::from_bits(self.numbers[row])),
-            TEXT => str::from_utf8(bytes()).map_or_else(|_| Value::Bytes(bytes()), Value::Text),
-            _ => Value::Bytes(bytes()),
+            INT => Value::Int(numbers[row].cast_signed()),
+            REAL => Value::Real(f64::from_bits(numbers[row])),
+            class => {
+                let range = offsets[row] as usize..offsets[row + 1] as usize;
+                match self.text.get(range.clone()) {
+                    Some(text) if class == TEXT => Value::Text(text),
+                    _ => text_or_bytes(class, &bytes[range]),
+                }
+            }
         }
     }
+}
+
+fn text_or_bytes(class: u8, bytes: &[u8]) -> Value<'_> {
+    str::from_utf8(bytes).ok().filter(|_| class == TEXT).map_or(Value::Bytes(bytes), Value::Text)
 }
 
 /// The rows that a batch's records have in one table.

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use jiff::Timestamp;
 
-use crate::columnar::{Batch, Part};
+use crate::columnar::{Batch, Part, Reader};
 use crate::context::did_you_mean;
 use crate::plan::Access;
 use crate::{Error, FromValue, Result, Value};
@@ -12,6 +12,8 @@ use crate::{Error, FromValue, Result, Value};
 /// A row of the rule's table, with the related rows that the plan asked for.
 pub struct Record<'a> {
     batch: &'a Batch,
+    /// For each part of the batch.
+    columns: &'a [Vec<Reader<'a>>],
     own: Row<'a>,
     dry_run: bool,
 }
@@ -19,14 +21,15 @@ pub struct Record<'a> {
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     rows: &'a Part,
+    columns: &'a [Reader<'a>],
     part: usize,
     index: usize,
 }
 
 impl<'a> Record<'a> {
-    #[inline]
-    pub(crate) fn new(batch: &'a Batch, index: usize, dry_run: bool) -> Self {
-        Self { batch, own: Row { rows: &batch.parts[0], part: 0, index }, dry_run }
+    #[inline(always)]
+    pub(crate) fn new(batch: &'a Batch, columns: &'a [Vec<Reader<'a>>], index: usize, dry_run: bool) -> Self {
+        Self { batch, columns, own: Row { rows: &batch.parts[0], columns: &columns[0], part: 0, index }, dry_run }
     }
 
     /// The same each time that a hook sees this record, for side effects to deduplicate on.
@@ -51,7 +54,13 @@ impl<'a> Record<'a> {
             .find(|(_, rows)| rows.table == table)
             .ok_or_else(|| format!("its plan does not read the related table {table:?}"))?;
         let first_of = |record: usize| rows.owners.partition_point(|&owner| (owner as usize) < record);
-        Ok((first_of(self.own.index)..first_of(self.own.index + 1)).map(move |index| Row { rows, part, index }))
+        let columns = &self.columns[part][..];
+        Ok((first_of(self.own.index)..first_of(self.own.index + 1)).map(move |index| Row {
+            rows,
+            columns,
+            part,
+            index,
+        }))
     }
 }
 
@@ -66,28 +75,37 @@ impl<'a> Deref for Record<'a> {
 
 impl<'a> Row<'a> {
     /// The value of a column. NULL is an error unless `T` is an `Option` or [`Value`].
-    #[inline]
+    #[inline(always)]
     pub fn get<T: FromValue<'a>>(&self, column: &str) -> Result<T> {
-        let value = self.rows.vectors[self.position(column)?].get(self.index);
-        T::from_value(value).ok_or_else(|| self.unreadable(column, value, T::WHAT))
+        let value = self.columns[self.position(column)?].get(self.index);
+        match T::from_value(value) {
+            Some(read) => Ok(read),
+            None => Err(self.unreadable(column, T::WHAT)),
+        }
     }
 
-    #[inline]
+    /// A plain loop, which a build for size still inlines.
+    #[inline(always)]
     fn position(&self, column: &str) -> Result<usize> {
-        self.rows.vectors.iter().position(|vector| vector.name == column).ok_or_else(|| self.unknown(column))
+        for place in 0..self.columns.len() {
+            if self.columns[place].is(column) {
+                return Ok(place);
+            }
+        }
+        Err(self.unknown(column))
     }
 
     #[cold]
     fn unknown(&self, column: &str) -> Error {
-        let hint = did_you_mean(column, self.rows.vectors.iter().map(|vector| vector.name.as_str()));
+        let hint = did_you_mean(column, self.columns.iter().map(|reader| reader.name));
         format!("{column:?} is not among the columns of {} that it reads{hint}", self.rows.table).into()
     }
 
     #[cold]
-    fn unreadable(&self, column: &str, value: Value, what: &str) -> Error {
+    fn unreadable(&self, column: &str, what: &str) -> Error {
         let table = &self.rows.table;
-        match value {
-            Value::Null => format!("{table}.{column} is NULL, where {what} was expected").into(),
+        match self.get(column) {
+            Ok(Value::Null) => format!("{table}.{column} is NULL, where {what} was expected").into(),
             _ => format!("{table}.{column} cannot be read as {what}").into(),
         }
     }

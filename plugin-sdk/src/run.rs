@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::columnar::Batch;
+use crate::columnar::{Batch, Reader};
 use crate::record::Change;
 use crate::{Changes, Context, Plan, Plugin, Record, Result, Stage, Verdict, settings};
 
@@ -37,8 +37,12 @@ impl<P: Plugin> Planned<P> {
     pub fn judge(&self, stage: Stage, batch: &Batch) -> Answer {
         let mut changes = Changes { access: &self.plan.access, made: Vec::new() };
         let mut objections = Vec::new();
+        let columns: Vec<Vec<_>> =
+            batch.parts.iter().map(|part| part.vectors.iter().map(Reader::new).collect()).collect();
+        // The last reason that was a literal, and its number. Its address tells it again.
+        let mut usual: (*const str, u32) = ("", 0);
         let verdicts = (0..batch.ids.len()).map(|index| {
-            let (record, earlier_changes) = (Record::new(batch, index, self.dry_run), changes.made.len());
+            let (record, earlier_changes) = (Record::new(batch, &columns, index, self.dry_run), changes.made.len());
             let verdict = match stage {
                 Stage::Select => self.plugin.select(&record),
                 Stage::Archive => self.plugin.archive(&record, &mut changes),
@@ -46,6 +50,13 @@ impl<P: Plugin> Planned<P> {
             };
             let objection = match verdict {
                 Ok(Verdict::Proceed) => return 0,
+                Ok(Verdict::Keep(Cow::Borrowed(reason))) => {
+                    changes.made.truncate(earlier_changes);
+                    if usual.1 == 0 || !std::ptr::eq(usual.0, reason) {
+                        usual = (reason, number(Objection::Keep(reason.into()), &mut objections));
+                    }
+                    return usual.1;
+                }
                 Ok(Verdict::Keep(reason)) => Objection::Keep(reason),
                 Ok(Verdict::Unreadable(reason)) => Objection::Unreadable(reason),
                 Err(error) => Objection::Fail(error.to_string()),
