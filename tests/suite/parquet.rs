@@ -16,6 +16,7 @@ suite!([sqlite, postgres, mysql] x [folder]:
 suite!([sqlite] x [folder, s3]:
     a_large_run_ends_with_few_files,
     compaction_merges_files_and_alters_no_value,
+    a_run_joins_large_row_groups_as_they_are_and_a_compaction_packs_them,
     a_file_that_the_catalog_does_not_know_is_reported_and_stays,
     any_table_name_gets_a_folder_of_its_own,
 );
@@ -129,6 +130,29 @@ async fn compaction_merges_files_and_alters_no_value(site: Site) {
     assert_eq!(archiver.compact(&[], &RunOptions::default()).await.unwrap().total().moved, 0);
     assert_eq!(restore(&archiver, Selection::All).await, 12);
     assert_eq!(site.dump().await, before);
+}
+
+async fn a_run_joins_large_row_groups_as_they_are_and_a_compaction_packs_them(site: Site) {
+    site.execute(
+        "CREATE TABLE scan (id INTEGER PRIMARY KEY, due INTEGER, image BLOB);
+         INSERT INTO scan SELECT n, 1, randomblob(8000) FROM {numbers 80}",
+    )
+    .await;
+    site.configure(&due("scan", 8));
+    let before = site.dump().await;
+    let size = || std::fs::metadata(&site.parquet_files("scan")[0]).unwrap().len();
+
+    site.run().await;
+    let (joined, rows) = (size(), site.read_parquet("scan", "id, md5(image), _rv_record", "ORDER BY id"));
+    assert_eq!((site.parquet_files("scan").len(), rows.len()), (1, 80));
+    assert_settled(&site).await;
+
+    for moved in [80, 0] {
+        assert_eq!(site.rowvault(&["compact", "--json"]).await.exits(0).json()["total"]["moved"], moved);
+    }
+    assert!(size() < joined);
+    assert_eq!(site.read_parquet("scan", "id, md5(image), _rv_record", "ORDER BY id"), rows);
+    site.assert_restores("old", &before).await;
 }
 
 async fn compaction_waits_while_work_is_paused(site: Site) {

@@ -108,4 +108,7 @@ pub struct Facts {
     /// The size of its values in memory.
     pub bytes: u64,
     pub bounds: Vec<(usize, Bounds)>,
+    /// It has row groups of other files as they were, which a compaction would make larger and fewer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spliced: bool,
 }

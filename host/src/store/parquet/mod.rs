@@ -13,6 +13,7 @@ mod bucket;
 mod cache;
 mod check;
 mod collation;
+mod encoder;
 mod failpoint;
 mod form;
 mod format;
@@ -36,11 +37,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use self::bucket::Bucket;
+use self::encoder::Effort;
 use self::format::Shape;
 use self::owner::Deed;
 use self::register::{Pack, Register};
 use self::scan::{Caches, Scanner};
-use self::writer::{Effort, FileWriter};
+use self::writer::FileWriter;
 use super::{
     Damage, Draft, Inspection, Intake, Merge, Receipt, Rows, Settling, Shelf, Staged, Stager, Store, Surroundings,
 };

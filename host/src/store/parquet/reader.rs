@@ -154,8 +154,8 @@ impl FileReader {
         (0..self.spans.len()).filter(|&group| overlaps(&self.spans[group])).collect()
     }
 
-    /// Some columns of a row group, which are ascending, as they are stored.
-    pub async fn native(&self, group: usize, columns: &[usize]) -> Result<RecordBatch> {
+    /// The bytes of some columns of a row group.
+    pub async fn pieces(&self, group: usize, columns: &[usize]) -> Result<Pieces> {
         let meta = self.group(group);
         let chunk = |&column: &usize| {
             let (start, length) = meta.column(column).byte_range();
@@ -163,7 +163,12 @@ impl FileReader {
         };
         let wanted: Vec<_> = columns.iter().map(chunk).collect();
         let pieces = wanted.iter().map(|(range, _)| range.start).zip(self.content.read(&wanted).await?);
-        let pieces = Pieces { pieces: pieces.collect(), size: self.facts().size };
+        Ok(Pieces { pieces: pieces.collect(), size: self.facts().size })
+    }
+
+    /// Some columns of a row group, which are ascending, as they are stored.
+    pub async fn native(&self, group: usize, columns: &[usize]) -> Result<RecordBatch> {
+        let (meta, pieces) = (self.group(group), self.pieces(group, columns).await?);
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pieces, self.metadata.clone())
             .with_row_groups(vec![group])
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()))
@@ -198,7 +203,7 @@ impl FileReader {
 }
 
 /// The column chunks that were fetched, by their offsets in the file.
-struct Pieces {
+pub struct Pieces {
     pieces: BTreeMap<u64, Bytes>,
     size: u64,
 }

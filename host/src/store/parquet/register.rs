@@ -59,6 +59,10 @@ impl Pack {
         self.files.iter().find(|file| file.place == place)
     }
 
+    pub fn is_spliced(&self) -> bool {
+        self.files.iter().any(|file| file.spliced)
+    }
+
     pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).max().unwrap_or(0)
     }

@@ -1,7 +1,7 @@
 //! Replaces some packs by one that holds just the records that are left of them. It copies values
 //! as they are stored, one row group at a time, so it alters none and its memory is bounded.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,11 +11,12 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::encoder::Effort;
 use super::format::{Facts, Shape};
 use super::owner::Deed;
 use super::reader::FileReader;
 use super::register::{Entry, Pack, Slice};
-use super::writer::{Effort, FileWriter};
+use super::writer::FileWriter;
 use super::{Vault, failpoint};
 use crate::database::{Lock, Mode};
 use crate::model::{ErrorKind, Layout, RecordId, batch_of};
@@ -27,6 +28,10 @@ const MOST_MERGED: usize = 4096;
 /// Unasked, a merge waits until it makes one pack of this many.
 const WORTH_MERGING: usize = 8;
 
+/// A quick merge does not encode a row group again that has so many bytes for each column. That
+/// also bounds the footer of the merged file, which has an entry for each column of each row group.
+const WORTH_SPLICING: i64 = 4 << 10;
+
 /// So many files are opened ahead of the one that is being copied.
 const AHEAD: usize = 8;
 
@@ -37,7 +42,8 @@ const AHEAD: usize = 8;
 pub fn merges(entries: &[Entry], thorough: bool) -> Vec<Vec<Pack>> {
     let wanted = |entry: &&Entry| entry.state.is_archive() && entry.left > 0 && (thorough || !entry.is_stale());
     let packs = entries.iter().filter(wanted).map(|entry| &entry.pack);
-    let mut packs: Vec<&Pack> = packs.filter(|pack| pack.size() < TARGET * 3 / 4).collect();
+    let mut packs: Vec<&Pack> =
+        packs.filter(|pack| pack.size() < TARGET * 3 / 4 || (thorough && pack.is_spliced())).collect();
     if !thorough {
         let mut sizes: Vec<u64> = packs.iter().map(|pack| pack.size()).collect();
         sizes.sort_unstable();
@@ -58,7 +64,8 @@ pub fn merges(entries: &[Entry], thorough: bool) -> Vec<Vec<Pack>> {
             }
         }
     }
-    groups.retain(|group| group.len() >= if thorough { 2 } else { WORTH_MERGING });
+    groups
+        .retain(|group| if thorough { group.len() > 1 || group[0].is_spliced() } else { group.len() >= WORTH_MERGING });
     groups
 }
 
@@ -109,11 +116,21 @@ impl Vault {
         let mut writer = FileWriter::create(&self.bucket, layout, place, &shape, name, effort).await?;
         let files =
             old.iter().filter(|pack| wanted.contains(&*pack.name)).filter_map(|pack| Some((pack, pack.file(place)?)));
-        let opening: Vec<_> =
-            files.map(|(pack, facts)| FileReader::open(&self.bucket, &shape, &pack.name, facts)).collect();
+        let mut left = HashMap::<&str, u64>::new();
+        slices.values().for_each(|slice| *left.entry(&slice.pack).or_default() += slice.share.records);
+        let open = async |(pack, facts): (&Pack, &Facts)| {
+            let whole = left[&*pack.name] == pack.records;
+            anyhow::Ok((FileReader::open(&self.bucket, &shape, &pack.name, facts).await?, whole))
+        };
+        let opening: Vec<_> = files.map(open).collect();
         let mut readers = stream::iter(opening).buffered(AHEAD).boxed();
-        while let Some(reader) = readers.try_next().await? {
+        while let Some((reader, whole)) = readers.try_next().await? {
             for group in reader.groups_in(&(0..=RecordId::MAX)) {
+                let large = reader.group(group).compressed_size() >= WORTH_SPLICING * columns.len() as i64;
+                if effort == Effort::Quick && whole && large {
+                    writer.splice(&reader, group).await?;
+                    continue;
+                }
                 let stored = reader.native(group, &columns).await?;
                 let is_left = |&record: &RecordId| slices.get(&batch_of(record)).is_some_and(|slice| slice.has(record));
                 let left = BooleanArray::from(records(&shape, &stored).iter().map(is_left).collect::<Vec<_>>());

@@ -19,7 +19,7 @@ use crate::model::{ErrorKind, Layout, RecordId, Table};
 use crate::store::Filter;
 
 const PACKS_BUDGET: usize = 8 << 20;
-const FILES_BUDGET: usize = 16 << 20;
+const FILES_BUDGET: usize = 40 << 20;
 const CELLS_BUDGET: usize = 24 << 20;
 
 /// What an errand has read of a store. A pack never changes, so none of it goes out of date.

@@ -8,11 +8,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::bucket::{STAGING, staged_pack, staged_path};
+use super::encoder::Effort;
 use super::owner::Deed;
 use super::reader::Damaged;
 use super::register::{Entry, Pack, State};
 use super::rewrite::merges;
-use super::writer::Effort;
 use super::{Vault, failpoint};
 use crate::database::Mode;
 use crate::model::{ErrorKind, Layout};
@@ -129,7 +129,7 @@ impl Vault {
         effort: Effort,
     ) -> Result<(Option<Pack>, Vec<Damaged>)> {
         let mut damage = Vec::new();
-        while packs.len() > 1 {
+        while packs.len() > 1 || (effort == Effort::Thorough && packs.iter().any(Pack::is_spliced)) {
             match self.replace(deed, layout, &packs, effort).await {
                 Ok(pack) => return Ok((Some(pack), damage)),
                 Err(error) => damage.push(error.downcast::<Damaged>()?),
