@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use super::target::{Target, Targets};
 use crate::catalog::{Catalog, Dangling};
 use crate::database::{Dialect, Session, Sql, sql};
-use crate::model::{Column, ErrorKind, ForeignKey, Kind, Reason, ReasonCode, RecordId, Table, TableName, Value};
+use crate::model::{
+    Column, Condition, ErrorKind, ForeignKey, Kind, Reason, ReasonCode, RecordId, Table, TableName, Value,
+};
 use crate::operation::lot::Lot;
-use crate::store::Source;
+use crate::store::{Filter, Source};
 
 /// A record refers to a row that is not live. `provider` is the record that would bring it.
 struct Need {
@@ -44,12 +46,8 @@ pub async fn refusals(
         let narrowed = target.columns.iter().filter(|(column, live)| {
             *archived_as(*column) != live.archive_type && !dialect.widens(archived_as(*column), &live.archive_type)
         });
-        let narrowed: Vec<_> = narrowed.collect();
-        if narrowed.is_empty() && target.parents.is_empty() {
-            continue;
-        }
-        let source = lot.shelf.source(session, place, records).await?;
-        for (column, live) in narrowed {
+        for (column, live) in narrowed.collect::<Vec<_>>() {
+            let source = lot.shelf.source(session, place, records).await?;
             let archived = &source.columns[*column];
             if archived.kind != Kind::Text && has_zone(archived) != has_zone(live) {
                 return Err(ErrorKind::Refused.error(format!(
@@ -74,7 +72,13 @@ pub async fn refusals(
         }
         for (key, parent) in target.live.references.iter().zip(&target.parents) {
             let Some(parent) = parent else { continue };
-            let coming = match targets.tables.iter().position(|other| other.live.is_known_as(&key.parent)) {
+            let parent_place = targets.tables.iter().position(|other| other.live.is_known_as(&key.parent));
+            let doubtful = doubtful(session, lot, targets, (place, parent_place), key, records).await?;
+            if doubtful.is_empty() {
+                continue;
+            }
+            let source = lot.shelf.source(session, place, &doubtful).await?;
+            let coming = match parent_place {
                 Some(place) => Some((&targets.tables[place], lot.shelf.source(session, place, records).await?)),
                 None => None,
             };
@@ -110,6 +114,34 @@ pub async fn refusals(
             refused.entry(need.record).or_insert(need.reason);
         }
     }
+}
+
+/// Those of `records` that have a link which is not, to the byte, that of a parent in the same record.
+/// Only the database can tell about those. Its join could take a time that is quadratic in the rows.
+async fn doubtful(
+    session: &mut dyn Session,
+    lot: &Lot,
+    targets: &Targets,
+    (child, parent): (usize, Option<usize>),
+    key: &ForeignKey,
+    records: &[RecordId],
+) -> Result<Vec<RecordId>> {
+    let mut read = async |place: usize, live: &[String]| {
+        let archived = |name: &String| {
+            let (column, _) = targets.tables[place].columns.iter().find(|(_, column)| column.name == *name)?;
+            Some(lot.layout.tables[place].columns[*column].name.clone())
+        };
+        let Some(names) = live.iter().map(archived).collect::<Option<Vec<_>>>() else { return Ok(Vec::new()) };
+        lot.shelf.read(session, &Filter { place, root_only: false, condition: Condition::TRUE }, records, &names).await
+    };
+    let Some(parent) = parent else { return Ok(records.to_vec()) };
+    let (links, parents) = (read(child, &key.columns).await?, read(parent, &key.references).await?);
+    let brought: HashSet<_> = parents.iter().map(|row| (row.record, &row.values)).collect();
+    let links = links.iter().filter(|row| !row.values.iter().any(Value::is_null));
+    let mut doubtful: Vec<RecordId> =
+        links.filter(|row| !brought.contains(&(row.record, &row.values))).map(|row| row.record).collect();
+    doubtful.dedup();
+    Ok(doubtful)
 }
 
 /// Selects, for each link to a row that is not live, its record, that of a parent among the rows
