@@ -10,10 +10,14 @@ use super::run::Run;
 use crate::config::{Limits, Properties};
 use crate::model::Tally;
 
+/// Whoever limits the rate wants the application undisturbed, so a transaction takes a hundredth of
+/// a second's worth. Below this many rows it would cost more than it spares.
+const SMALL_TRANSACTION: u64 = 250;
+
 /// One job's share of the rate.
 pub struct Throttle {
     rate: Option<u64>,
-    /// Rows for one transaction, such that all consumers together write half a second's worth at once.
+    /// Rows for one transaction, such that all consumers together write at most half a second's worth at once.
     burst: u64,
     /// Records for the next transaction. It starts at one, since a record may have any number of rows.
     records: AtomicU64,
@@ -22,7 +26,8 @@ pub struct Throttle {
 impl Throttle {
     pub fn new(properties: &Properties, limits: &Limits) -> Self {
         let rate = limits.max_rows_per_second.map(|rate| rate.max(1));
-        let burst = rate.unwrap_or(0) / 2 / properties.max_consumer_workers.max(1) as u64;
+        let share = rate.unwrap_or(0) / 2 / properties.max_consumer_workers.max(1) as u64;
+        let burst = share.min(SMALL_TRANSACTION.max(rate.unwrap_or(0) / 100));
         Self { rate, burst: burst.max(1), records: AtomicU64::new(1) }
     }
 

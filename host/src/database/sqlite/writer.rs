@@ -68,26 +68,30 @@ impl Writer {
     }
 
     pub fn begin(&mut self) -> Result<()> {
-        let in_company = self.company_seen.is_some_and(|seen| seen.elapsed() < COMPANY_LASTS);
-        if in_company || self.locked.elapsed() > SHARED_FOR {
+        if self.in_company() || self.locked.elapsed() > SHARED_FOR {
             self.commit();
         }
         self.in_session = true;
         if self.pending.is_none() {
-            self.open_transaction(in_company)?;
+            self.open_transaction()?;
         }
         self.connection.batch("SAVEPOINT session")
     }
 
-    fn open_transaction(&mut self, in_company: bool) -> Result<()> {
-        if self.turn_began.elapsed() > if in_company { TURN_IN_COMPANY } else { TURN_ALONE } {
+    fn in_company(&self) -> bool {
+        self.company_seen.is_some_and(|seen| seen.elapsed() < COMPANY_LASTS)
+    }
+
+    fn open_transaction(&mut self) -> Result<()> {
+        if self.turn_began.elapsed() > if self.in_company() { TURN_IN_COMPANY } else { TURN_ALONE } {
             self.give_way()?;
         }
         self.lock()?;
         self.locked = Instant::now();
         let version = self.connection.int("PRAGMA data_version")?;
         if self.data_version.replace(version).is_some_and(|before| before != version) {
-            self.company_seen = Some(Instant::now());
+            // Someone else has had the lock since, so this is a new turn.
+            (self.company_seen, self.turn_began) = (Some(self.locked), self.locked);
         }
         Ok(())
     }
@@ -104,6 +108,10 @@ impl Writer {
         if self.pending.is_some() {
             let committed = self.connection.batch("COMMIT");
             self.end(committed);
+            if self.in_company() {
+                // Or the application's next commit would find the log long, and pay for copying it.
+                let _ = self.connection.int("PRAGMA wal_checkpoint(PASSIVE)");
+            }
         }
     }
 
