@@ -9,6 +9,7 @@ mod cli;
 mod cluster;
 mod console;
 mod crashes;
+mod dense_keys;
 mod destroy;
 mod erase;
 mod holds;

@@ -4,9 +4,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::layouts::{HAS_RESTORED, layout};
 use super::{Catalog, from_json, stamp, text, time, to_json};
-use crate::database::{Session, sql};
-use crate::model::{Condition, Row, TableName, Value};
+use crate::database::{Session, Sql, sql};
+use crate::model::{Condition, Layout, Row, TableName, Value};
+
+const IN_FORCE: &str = "released_at IS NULL";
 
 /// A named, standing condition on a table. It covers live and archived rows, and later ones.
 #[derive(Clone, Debug, Serialize)]
@@ -32,30 +35,23 @@ fn spell<S: serde::Serializer>(table: &TableName, serializer: S) -> Result<S::Ok
 impl Catalog {
     /// The holds in force. They stay so until the transaction ends if it has [entered](Self::enter).
     pub async fn holds(&self, session: &mut dyn Session) -> Result<Vec<Hold>> {
-        self.holds_where(session, "released_at IS NULL").await
+        session.query(self.select_holds(IN_FORCE)).await?.iter().map(hold).collect()
     }
 
     pub async fn all_holds(&self, session: &mut dyn Session) -> Result<Vec<Hold>> {
-        self.holds_where(session, "1 = 1").await
+        session.query(self.select_holds("1 = 1")).await?.iter().map(hold).collect()
     }
 
-    async fn holds_where(&self, session: &mut dyn Session, filter: &str) -> Result<Vec<Hold>> {
+    /// All that can keep a live record where it is, in one round trip: the [holds](Self::holds), and
+    /// the layouts from which a record has ever been restored.
+    pub async fn restraints(&self, session: &mut dyn Session) -> Result<(Vec<Hold>, Vec<Layout>)> {
+        let answers = session.query_all(vec![self.select_holds(IN_FORCE), self.select_layouts(HAS_RESTORED)]).await?;
+        Ok((answers[0].iter().map(hold).collect::<Result<_>>()?, answers[1].iter().map(layout).collect::<Result<_>>()?))
+    }
+
+    fn select_holds(&self, filter: &str) -> Sql {
         let columns = "SELECT name, on_table, wording, test, placed_at, placed_by, reason, released_at FROM ";
-        let rows =
-            session.query(sql![columns, self.name(&self.tables.hold), " WHERE ", filter, " ORDER BY id"]).await?;
-        let hold = |row: &Row| {
-            Ok(Hold {
-                name: row[0].to_text().into(),
-                table: from_json(&row[1])?,
-                wording: row[2].to_text().into(),
-                condition: from_json(&row[3])?,
-                placed_at: time(&row[4])?,
-                placed_by: row[5].to_text().into(),
-                reason: text(&row[6]),
-                released_at: (!row[7].is_null()).then(|| time(&row[7])).transpose()?,
-            })
-        };
-        rows.iter().map(hold).collect()
+        sql![columns, self.name(&self.tables.hold), " WHERE ", filter, " ORDER BY id"]
     }
 
     /// The caller has [entered alone](Self::enter_alone).
@@ -78,4 +74,17 @@ impl Catalog {
         let update = sql!["UPDATE ", self.name(&self.tables.hold), " SET released_at = ", stamp(at)];
         Ok(session.execute(sql![update, " WHERE released_at IS NULL AND name = ", Value::from(name)]).await? > 0)
     }
+}
+
+fn hold(row: &Row) -> Result<Hold> {
+    Ok(Hold {
+        name: row[0].to_text().into(),
+        table: from_json(&row[1])?,
+        wording: row[2].to_text().into(),
+        condition: from_json(&row[3])?,
+        placed_at: time(&row[4])?,
+        placed_by: row[5].to_text().into(),
+        reason: text(&row[6]),
+        released_at: (!row[7].is_null()).then(|| time(&row[7])).transpose()?,
+    })
 }

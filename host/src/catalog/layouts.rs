@@ -3,24 +3,23 @@
 use anyhow::Result;
 
 use super::{Catalog, from_json, int, to_json};
-use crate::database::{Mode, Session, sql};
-use crate::model::{Layout, Value};
+use crate::database::{Mode, Session, Sql, sql};
+use crate::model::{Layout, Row, Value};
+
+pub(super) const HAS_RESTORED: &str = "has_restored = 1";
+
+pub(super) fn layout(row: &Row) -> Result<Layout> {
+    Ok(Layout { id: int(&row[0])?, ..from_json(&row[1])? })
+}
 
 impl Catalog {
     /// Every layout, oldest first.
     pub async fn layouts(&self, session: &mut dyn Session) -> Result<Vec<Layout>> {
-        self.layouts_where(session, "1 = 1").await
+        session.query(self.select_layouts("1 = 1")).await?.iter().map(layout).collect()
     }
 
-    /// The layouts from which a record has ever been restored.
-    pub async fn restored_layouts(&self, session: &mut dyn Session) -> Result<Vec<Layout>> {
-        self.layouts_where(session, "has_restored = 1").await
-    }
-
-    async fn layouts_where(&self, session: &mut dyn Session, filter: &str) -> Result<Vec<Layout>> {
-        let select = sql!["SELECT id, body FROM ", self.name(&self.tables.layout), " WHERE ", filter, " ORDER BY id"];
-        let rows = session.query(select).await?;
-        rows.iter().map(|row| Ok(Layout { id: int(&row[0])?, ..from_json(&row[1])? })).collect()
+    pub(super) fn select_layouts(&self, filter: &str) -> Sql {
+        sql!["SELECT id, body FROM ", self.name(&self.tables.layout), " WHERE ", filter, " ORDER BY id"]
     }
 
     /// Gives `layout` its id: that of its equal among `known`, or a new one.

@@ -40,7 +40,7 @@ impl Catalog {
     /// The database's catalog, if it has one. Changes nothing.
     pub async fn find(database: &Arc<dyn Database>) -> Result<Option<Self>> {
         let catalog = Self::new(database);
-        if database.describe(&catalog.tables.meta.name).await?.is_none() {
+        if !database.exists(&catalog.tables.meta.name).await? {
             return Ok(None);
         }
         let select = sql!["SELECT format FROM ", catalog.name(&catalog.tables.meta)];

@@ -1,9 +1,11 @@
 //! The pieces of SQL that differ between databases.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 
-use super::Sql;
-use crate::model::{Column, Condition, Key, Row, Table, TableName, Value};
+use super::{Sql, render, sql};
+use crate::model::{Column, Condition, Key, Kind, Row, Table, TableName, Value};
 
 /// Wherever a statement reads a table, the table goes by its bare name (see [`Dialect::from`]), so
 /// that an operator's `where` can name it and its columns. All other names start with `_rv_`.
@@ -45,12 +47,18 @@ pub trait Dialect: Send + Sync {
     /// a key matches a NULL. The columns may be the table's `row_id`.
     fn among(&self, table: &Table, columns: &[Column], keys: &[Key]) -> Sql;
 
+    /// True of the rows whose integer `column` lies in `range`, by an index if there is one. A
+    /// statement that locks must pass over locked rows, since it may meet the one behind the range.
+    fn within(&self, table: &Table, column: &Column, range: &RangeInclusive<i64>) -> Sql {
+        render::within(self, table, column, range)
+    }
+
     /// True of the rows that come after `key` in `ORDER BY columns`, by an index if there is one.
     fn after(&self, table: &Table, columns: &[Column], key: &Key) -> Sql;
 
-    /// A `FROM` clause, without the word, of the picked rows joined to their cargo, which goes by
-    /// `_rv_set.<name>`. Its time grows with the rows picked, not with the table.
-    fn picked(&self, picked: &Picked<'_>) -> Sql;
+    /// How a `SELECT` reads the picked rows and their cargo. Its time grows with the rows picked,
+    /// not with the table.
+    fn picked(&self, picked: &Picked<'_>) -> Reach;
 
     /// Joins `child` to a subquery of a few parent rows that is aliased `_rv_parent`, as a `FROM`
     /// clause without the word. `links` pairs each column of the subquery with one of the child,
@@ -62,8 +70,8 @@ pub trait Dialect: Send + Sync {
 
     fn delete(&self, picked: &Picked<'_>) -> Sql;
 
-    /// Sets columns of the picked rows to expressions, which may use the cargo. No other column
-    /// changes, not even one that is `ON UPDATE CURRENT_TIMESTAMP`.
+    /// Sets columns of the picked rows to expressions, in which the cargo goes by `_rv_set.<name>`.
+    /// No other column changes, not even one that is `ON UPDATE CURRENT_TIMESTAMP`.
     fn update(&self, picked: &Picked<'_>, assignments: &[(&Column, Sql)]) -> Sql;
 
     /// Inserts the rows of `select` as they are, identity columns and zeros included. It fails on a
@@ -119,6 +127,22 @@ pub struct Picked<'a> {
     pub cargo: Vec<Cargo>,
 }
 
+/// Picked rows as a statement reads them.
+pub struct Reach {
+    /// A `FROM` clause, without the word.
+    pub from: Sql,
+    /// For each cargo, an expression for the row's value.
+    pub cargo: Vec<Sql>,
+}
+
+impl Reach {
+    /// `from` joins the rows to a derived table `_rv_set` that has their cargo.
+    pub(super) fn through_set(dialect: &impl Dialect, picked: &Picked<'_>, from: Sql) -> Self {
+        let cargo = picked.cargo.iter().map(|cargo| sql!["_rv_set.", dialect.quote(&cargo.column.name)]).collect();
+        Self { from, cargo }
+    }
+}
+
 /// Values that the host sends along, one for each row, in their exact form.
 #[derive(Clone, Debug)]
 pub struct Cargo {
@@ -126,4 +150,11 @@ pub struct Cargo {
     /// fails the statement as `Rejected`, at the latest when it is stored; it is never cut.
     pub column: Column,
     pub values: Vec<Value>,
+}
+
+impl Cargo {
+    /// Its values, if they are all integers.
+    pub(super) fn ints(&self) -> Option<Vec<i64>> {
+        self.values.iter().map(Value::int).collect::<Option<_>>().filter(|_| self.column.kind == Kind::Int)
+    }
 }

@@ -8,6 +8,7 @@
 mod conformance;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod ddl;
+mod dense;
 mod dialect;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod heartbeat;
@@ -27,7 +28,8 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use dialect::{Cargo, Dialect, Lock, Own, Picked};
+pub use dense::Dense;
+pub use dialect::{Cargo, Dialect, Lock, Own, Picked, Reach};
 pub use open::{Options, open};
 pub(crate) use sql::sql;
 pub use sql::{Part, Sql};
@@ -73,6 +75,11 @@ pub trait Database: Send + Sync {
     /// `None` when there is no such table. A view or the like is described, with an obstacle.
     async fn describe(&self, table: &TableName) -> Result<Option<Table>>;
 
+    /// Whether [`Self::describe`] would find it.
+    async fn exists(&self, table: &TableName) -> Result<bool> {
+        Ok(self.describe(table).await?.is_some())
+    }
+
     /// Makes a table that only this account can read, unless one of that name exists.
     /// Several processes may do so at once, as they may the other changes below.
     async fn create_table(&self, table: &NewTable<'_>) -> Result<()>;
@@ -114,6 +121,15 @@ pub enum Mode {
 pub trait Session: Send {
     async fn query(&mut self, sql: Sql) -> Result<Vec<Row>>;
 
+    /// Several queries, in order and in one round trip where the database allows.
+    async fn query_all(&mut self, queries: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        let mut answers = Vec::new();
+        for query in queries {
+            answers.push(self.query(query).await?);
+        }
+        Ok(answers)
+    }
+
     /// The number of rows that the statement itself matched.
     async fn execute(&mut self, sql: Sql) -> Result<u64>;
 
@@ -141,6 +157,7 @@ pub trait Session: Send {
 
     /// Locks `table`, which has one row, until the transaction ends. A stream of shared locks does
     /// not starve an exclusive one, which waits for up to a minute whatever the lock timeout.
+    /// A shared lock may be taken as late as just before the next statement, which then has its error.
     async fn gate(&mut self, table: &TableName, exclusive: bool) -> Result<()>;
 
     /// Moves the table's sequences past its highest values, if they are behind.

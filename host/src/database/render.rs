@@ -1,19 +1,17 @@
 //! Conditions, key sets and key ranges as SQL, written once over the few terms that differ.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::{Dialect, Session, Sql, sql};
+use super::{Dense, Dialect, Session, Sql, sql};
 use crate::model::{
     Column, Comparison, Condition, ErrorKind, Key, Kind, Literal, Position, Table, Test, Value, did_you_mean,
 };
 
 /// Well inside every parser's limit on the depth of an expression, which is 1000 in SQLite.
 const MOST_DEPTH: usize = 400;
-
-/// Integer keys are read as one range when at least one number in this many is a key.
-const DENSE: i128 = 3;
 
 /// How a test reads a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +31,11 @@ pub(super) enum Reading<'a> {
 pub(super) trait Terms: Dialect {
     /// The column as a test reads it, or NULL when its value cannot be read that way.
     fn operand(&self, table: &Table, column: &Column, reading: Reading<'_>) -> Sql;
+
+    /// A column of text as it is, to be compared byte for byte, where that is cheaper than its `operand`.
+    fn verbatim(&self, _table: &Table, _column: &Column) -> Option<Sql> {
+        None
+    }
 
     /// What `operand` is compared with. It suits the column, text is in lower case, and it is never
     /// a `Bool` or a `Key`.
@@ -166,7 +169,13 @@ fn test(terms: &impl Terms, table: &Table, column: &Column, test: &Test) -> Resu
                 literal @ Literal::Text(text) => {
                     // Order depends on the case of every letter, and equality only on the literal's.
                     let meets = matches!(comparison, Comparison::Eq | Comparison::Ne).then_some(text.as_str());
-                    terms.text_test(sql![operand(Reading::Text(meets)), sign, terms.literal(column, literal)])
+                    let literal = terms.literal(column, literal);
+                    let folded = sql![operand(Reading::Text(meets)), sign, &literal];
+                    // Most values that match are in lower case already.
+                    terms.text_test(match terms.verbatim(table, column).filter(|_| *comparison == Comparison::Eq) {
+                        Some(verbatim) => sql![verbatim, sign, literal, " OR ", folded],
+                        None => folded,
+                    })
                 }
             }
         }
@@ -264,27 +273,29 @@ pub(super) fn among(terms: &impl Terms, table: &Table, columns: &[Column], keys:
     any(groups.collect())
 }
 
-/// One descent of an index and a scan along it costs far less than a descent for each key.
 fn among_values(terms: &impl Terms, table: &Table, columns: &[Column], keys: &[Key]) -> Sql {
-    let int = |key: &Key| if let [Value::Int(int)] = key[..] { Some(int) } else { None };
-    if let [column @ Column { kind: Kind::Int, .. }] = columns
-        && let Some(mut ints) = keys.iter().map(int).collect::<Option<Vec<i64>>>()
-    {
-        ints.sort_unstable();
-        ints.dedup();
-        let (low, high, count) = (ints[0], ints[ints.len() - 1], ints.len() as i128);
-        let span = i128::from(high) - i128::from(low) + 1;
-        if count > 1 && span <= count * DENSE {
-            let bound = |int| terms.value(column, &Value::Int(int));
-            let range = sql![terms.column(table, &column.name), " BETWEEN ", bound(low), " AND ", bound(high)];
-            // A loose column may hold 1.5 between 1 and 2.
-            if span == count && !column.loose {
-                return range;
-            }
-            return sql![range, " AND ", terms.is_true(terms.in_keys(table, columns, keys), true)];
-        }
+    let Some(dense) = Dense::of(columns, keys) else { return terms.in_keys(table, columns, keys) };
+    let range = within(terms, table, &columns[0], &dense.range());
+    // A loose column may hold 1.5 between 1 and 2.
+    if !dense.present().contains(&false) && !columns[0].loose {
+        return range;
     }
-    terms.in_keys(table, columns, keys)
+    sql![range, " AND ", terms.is_true(terms.in_keys(table, columns, keys), true)]
+}
+
+pub(super) fn within<D: Dialect + ?Sized>(
+    dialect: &D,
+    table: &Table,
+    column: &Column,
+    range: &RangeInclusive<i64>,
+) -> Sql {
+    sql![
+        dialect.column(table, &column.name),
+        " BETWEEN ",
+        Value::Int(*range.start()),
+        " AND ",
+        Value::Int(*range.end())
+    ]
 }
 
 pub(super) fn after(terms: &impl Terms, table: &Table, columns: &[Column], key: &Key) -> Sql {

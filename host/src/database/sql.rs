@@ -15,6 +15,16 @@ pub enum Part {
     Value(Value),
     /// Many values as one parameter.
     List(Arc<[Value]>),
+    /// The same, for a database that takes them in binary: integers, and the type that each stands for.
+    #[cfg(feature = "postgres")]
+    Packed(Arc<[i64]>, Packing),
+}
+
+#[cfg(feature = "postgres")]
+#[derive(Clone, Copy, Debug)]
+pub enum Packing {
+    Bigint,
+    Tid,
 }
 
 /// Builds [`Sql`] from pieces in order. Strings are SQL text; a [`Value`] is bound.
@@ -62,7 +72,7 @@ impl std::fmt::Display for Sql {
             Part::Value(Value::Null) => f.write_str("NULL"),
             Part::Value(number @ (Value::Int(_) | Value::Real(_))) => f.write_str(&number.to_text()),
             Part::Value(other) => write!(f, "'{}'", other.to_text().replace('\'', "''")),
-            Part::List(_) => f.write_str("?"),
+            _ => f.write_str("?"),
         })
     }
 }

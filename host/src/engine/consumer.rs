@@ -1,5 +1,6 @@
 //! A consumer claims chunks of any rule and works through each, one transaction at a time.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,7 +82,7 @@ async fn serve(run: &Run, claim: Claim) -> Result<()> {
     run.state().held.insert(id, attempt);
     let (job, chunk) = (&run.jobs[index], claim.chunk);
     let mut turn =
-        Turn { run, job, chunk, keys: keys.to_vec(), done: 0, tally: Tally::default(), deferred: Vec::new() };
+        Turn { run, job, chunk, keys: Cow::Borrowed(&keys), done: 0, tally: Tally::default(), deferred: Vec::new() };
     turn.work().await;
     let (mut chunk, hand_in) = turn.close(index, &keys);
 
@@ -126,7 +127,7 @@ struct Turn<'a> {
     run: &'a Run,
     job: &'a RunJob,
     chunk: Chunk,
-    keys: Vec<Key>,
+    keys: Cow<'a, [Key]>,
     /// Keys before this one have been counted or deferred.
     done: usize,
     tally: Tally,
@@ -177,7 +178,7 @@ impl Turn<'_> {
                 Step::Defer { reason, look_elsewhere } => {
                     self.defer(1, &reason);
                     if look_elsewhere {
-                        let rest = &mut self.keys[self.done..];
+                        let rest = &mut self.keys.to_mut()[self.done..];
                         rest.rotate_left(rest.len() / 2);
                     }
                 }

@@ -1,11 +1,12 @@
 //! A row of the chunk table.
 
+use std::fmt::Write;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Key, Reason, Tally};
+use crate::model::{Key, Reason, Tally, Value};
 
 /// Up to `chunk_size` record keys of one rule: the unit of scheduling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,22 +68,29 @@ pub(super) fn overdue(limit: Duration) -> String {
 
 /// The text of [`Chunk::keys`].
 pub fn keys_as_csv(keys: &[Key]) -> String {
-    csv_line(keys.iter().map(|key| match key.as_slice() {
-        [value] => value.to_text(),
-        values => csv_line(values.iter().map(|value| value.to_text())).into(),
-    }))
-}
-
-fn csv_line(fields: impl Iterator<Item = impl AsRef<str>>) -> String {
     let mut line = String::new();
-    for field in fields {
-        match field.as_ref() {
-            field if field.is_empty() || field.contains([',', '"', '\n', '\r']) => {
-                line.extend(["\"", &field.replace('"', "\"\""), "\","]);
+    for key in keys {
+        match key.as_slice() {
+            // Writing to a string cannot fail.
+            [Value::Int(int)] => _ = write!(line, "{int},"),
+            [value] => push_field(&mut line, &value.to_text()),
+            values => {
+                let mut inner = String::new();
+                values.iter().for_each(|value| push_field(&mut inner, &value.to_text()));
+                inner.pop();
+                push_field(&mut line, &inner);
             }
-            field => line.extend([field, ","]),
         }
     }
     line.pop();
     line
+}
+
+/// With the comma after it.
+fn push_field(line: &mut String, field: &str) {
+    if field.is_empty() || field.contains([',', '"', '\n', '\r']) {
+        line.extend(["\"", &field.replace('"', "\"\""), "\","]);
+    } else {
+        line.extend([field, ","]);
+    }
 }

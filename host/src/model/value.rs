@@ -36,6 +36,11 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Of an `Int`, and of no text.
+    pub(crate) fn int(&self) -> Option<i64> {
+        if let Self::Int(int) = self { Some(*int) } else { None }
+    }
+
     pub fn as_int(&self) -> Option<i64> {
         match self {
             Self::Int(int) => Some(*int),

@@ -17,10 +17,15 @@ use crate::model::ErrorKind;
 /// Replicas that were within their lag are trusted for this long.
 const LAG_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Consumers that start their chunks this close together ask the catalog once.
+const REQUEST_CHECK_INTERVAL: Duration = Duration::from_millis(25);
+
 pub struct Brakes {
     context: Arc<Context>,
     catalog: Arc<Catalog>,
     run: String,
+    /// When the catalog was last asked, if it had no request then.
+    unrequested: Mutex<Option<Instant>>,
     replicas: Mutex<Replicas>,
 }
 
@@ -37,8 +42,20 @@ impl Brakes {
             context: Arc::clone(context),
             catalog: Arc::clone(catalog),
             run: run.to_owned(),
+            unrequested: Mutex::default(),
             replicas: replicas.into(),
         }
+    }
+
+    /// Whether all work is paused, and whether this run is cancelled.
+    async fn requests(&self) -> Result<(bool, bool)> {
+        if self.unrequested.lock().await.is_some_and(|asked| asked.elapsed() < REQUEST_CHECK_INTERVAL) {
+            return Ok((false, false));
+        }
+        let (asked, mut session) = (Instant::now(), self.context.database.begin(Mode::Glance).await?);
+        let requests = self.catalog.requests(&mut *session, &self.run).await?;
+        *self.unrequested.lock().await = (requests == (false, false)).then_some(asked);
+        Ok(requests)
     }
 
     /// Why a replica holds the work up, if one does. One that cannot be asked counts as lagging.
@@ -90,11 +107,7 @@ impl Brakes {
 #[async_trait]
 impl Control for Brakes {
     async fn signal(&self) -> Result<Signal> {
-        let requests = {
-            let mut session = self.context.database.begin(Mode::Glance).await?;
-            self.catalog.requests(&mut *session, &self.run).await?
-        };
-        Ok(match requests {
+        Ok(match self.requests().await? {
             (_, true) => Signal::Cancel,
             (true, _) => Signal::Wait("paused until `rowvault resume`".to_owned()),
             _ => self.lagging().await.map_or(Signal::Go, Signal::Wait),

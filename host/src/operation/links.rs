@@ -132,7 +132,7 @@ impl Doomed<'_> {
                 let columns = rows.table.pick(names);
                 if rows.table.is_known_as(table) && columns.len() == names.len() {
                     let items = Sql::join(columns.iter().map(|column| dialect.read(rows.table, column)), ", ");
-                    let rows = session.query(sql!["SELECT ", items, " FROM ", dialect.picked(rows)]).await?;
+                    let rows = session.query(sql!["SELECT ", items, " FROM ", dialect.picked(rows).from]).await?;
                     found.extend(rows.into_iter().map(|row| (row, RecordId::MAX)));
                 }
             }

@@ -33,7 +33,7 @@ use crate::model::ErrorKind;
 
 /// A transaction takes fewer records until it is within both of these.
 const MOST_ROWS: u64 = 20_000;
-const MOST_BYTES: u64 = 32 << 20;
+const MOST_BYTES: u64 = 16 << 20;
 
 /// A record moves whole, so one that is alone may go past those bounds, up to this many rows.
 const MOST_ROWS_OF_A_RECORD: u64 = 1_000_000;

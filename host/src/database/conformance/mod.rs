@@ -177,7 +177,7 @@ impl Fixture {
             let pairs: Vec<_> = from.columns.iter().zip(&to.columns).filter(|(_, to)| !to.generated).collect();
             let each = |with: &dyn Fn(Sql, &Column, &Column) -> Sql| {
                 let items = pairs.iter().map(|(a, b)| with(dialect.column(from, &a.name).into(), a, b));
-                sql!["SELECT ", Sql::join(items, ", "), " FROM ", dialect.picked(&picked(from, &addresses))]
+                sql!["SELECT ", Sql::join(items, ", "), " FROM ", dialect.picked(&picked(from, &addresses)).from]
             };
             let fits = session.query(each(&|value, from, to| dialect.fits(value, from, to))).await?;
             assert!(fits.iter().flatten().all(|fits| *fits == Value::Int(1)), "{fits:?}");

@@ -50,7 +50,8 @@ pub async fn children_cargo_and_deletes_reach_only_the_picked_rows(fixture: &Fix
     rows.cargo
         .push(Cargo { column: dialect.own_column("_rv_new", Own::Text), values: vec!["\"\\".into(), Value::Null] });
     for link in pick(&child, &["p", "named", "plain"]) {
-        let parents = sql!["SELECT _rv_set._rv_n AS _rv_n, p.id AS _rv_0 FROM ", dialect.picked(&rows)];
+        let reach = dialect.picked(&rows);
+        let parents = sql!["SELECT ", &reach.cargo[0], " AS _rv_n, p.id AS _rv_0 FROM ", reach.from];
         let links = [(Column { name: "_rv_0".into(), ..parent.columns[0].clone() }, link)];
         let (from, lock) = (dialect.children(parents, &child, &links), dialect.lock(&child, Lock::NoWait));
         let found =
@@ -110,11 +111,16 @@ pub async fn a_dropped_session_rolls_back_and_frees_its_locks(fixture: &Fixture)
     let mut next = other.begin(Mode::Write).await?;
     assert_eq!(fixture.lock(&mut *next, &table, "1 = 1", Lock::Wait).await?.len(), 2);
     next.gate(&table.name, true).await?;
+    let pass_the_gate = async || {
+        let mut session = fixture.write().await?;
+        session.gate(&table.name, false).await?;
+        session.query("SELECT 1".into()).await
+    };
     if !other.has_one_writer() {
-        assert_eq!(kind(fixture.write().await?.gate(&table.name, false).await), Some(ErrorKind::Locked));
+        assert_eq!(kind(pass_the_gate().await), Some(ErrorKind::Locked));
     }
     next.rollback().await;
-    fixture.write().await?.gate(&table.name, false).await?;
+    pass_the_gate().await?;
     fixture.database.scrub().await
 }
 

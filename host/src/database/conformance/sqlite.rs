@@ -87,11 +87,11 @@ async fn no_statement_scans_a_table_for_each_row_of_a_set() -> Result<()> {
     let (parent, keyed) = (fixture.table("p").await?, fixture.table("w").await?);
     let mut statements = Vec::new();
     for rows in [picked(&parent, &addresses), picked(&keyed, &addresses)] {
-        statements.extend([dialect.delete(&rows), sql!["SELECT * FROM ", dialect.picked(&rows)]]);
+        statements.extend([dialect.delete(&rows), sql!["SELECT * FROM ", dialect.picked(&rows).from]]);
         statements.push(dialect.update(&rows, &[(&parent.columns[1], "1".into())]));
     }
     for link in &child.columns {
-        let parents = sql!["SELECT p.id FROM ", dialect.picked(&picked(&parent, &addresses))];
+        let parents = sql!["SELECT p.id FROM ", dialect.picked(&picked(&parent, &addresses)).from];
         statements.push(sql![
             "SELECT * FROM ",
             dialect.children(parents, &child, &[(parent.columns[0].clone(), link.clone())])

@@ -69,6 +69,17 @@ pub(super) fn about(server: &Server, table: &TableName, schema: &str, name: &str
     sql![format!(" WHERE {schema} = "), in_schema, format!(" AND {name} = "), called]
 }
 
+/// The table's type, engine and options, if it exists.
+pub(super) async fn kind(connection: &mut Connection, server: &Server, table: &TableName) -> Result<Option<Row>> {
+    // The catalog gives an error for a name that no table can have.
+    let impossible = |name: &str| name.chars().count() > 64 || name.chars().any(|c| c.len_utf8() > 3);
+    if impossible(server.schema_of(table)) || impossible(&table.name) {
+        return Ok(None);
+    }
+    let select = "SELECT table_type, engine, create_options FROM information_schema.tables";
+    Ok(connection.query(sql![select, about(server, table, "table_schema", "table_name")]).await?.pop())
+}
+
 pub(super) async fn table(
     connection: &mut Connection,
     dialect: &MySqlDialect,
@@ -76,13 +87,8 @@ pub(super) async fn table(
 ) -> Result<Option<Table>> {
     let server = &dialect.server;
     let schema = server.schema_of(name);
-    // The catalog gives an error for a name that no table can have.
-    if [schema, &name.name].iter().any(|name| name.chars().count() > 64 || name.chars().any(|c| c.len_utf8() > 3)) {
-        return Ok(None);
-    }
+    let Some(kind) = kind(connection, server, name).await? else { return Ok(None) };
     let this = about(server, name, "table_schema", "table_name");
-    let kind = sql!["SELECT table_type, engine, create_options FROM information_schema.tables", &this];
-    let Some(kind) = connection.query(kind).await?.pop() else { return Ok(None) };
     let grants = Grants::read(connection).await?;
     let mut table = Table::new(server.table_name(schema, &name.name), Vec::new());
     table.obstacles.extend(obstacle(dialect, &table.name, &kind));

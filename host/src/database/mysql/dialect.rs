@@ -1,6 +1,7 @@
 //! The pieces of SQL that are MySQL's own.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use anyhow::Result;
 use super::connection::Server;
 use super::types::{Shape, Type};
 use super::{rows, statement, terms};
-use crate::database::{Cargo, Dialect, Lock, Own, Picked, Sql, render, sql};
+use crate::database::{Cargo, Dialect, Lock, Own, Picked, Reach, Sql, render, sql};
 use crate::model::{Column, Condition, Key, Kind, Table, TableName, Value};
 
 /// Stands ahead of the bytes, in hex, of a text that would not come back from Unicode as it is.
@@ -48,6 +49,12 @@ impl MySqlDialect {
         let indexes = self.indexes(table);
         let best = indexes.iter().map(reach).max().unwrap_or(0).max(1);
         force(indexes.iter().filter(|index| reach(index) == best))
+    }
+
+    /// Makes the statement go through an index of these columns.
+    fn through(&self, table: &Table, columns: &[Column]) -> Sql {
+        let force_index = self.force_index(table, &columns.iter().collect::<Vec<_>>());
+        statement::through(&self.from(table), &force_index, &self.uncovered(table))
     }
 
     /// A test that is true, and reads a column that as few indexes as possible have. Even a forced
@@ -168,17 +175,19 @@ impl Dialect for MySqlDialect {
     }
 
     fn among(&self, table: &Table, columns: &[Column], keys: &[Key]) -> Sql {
-        let force_index = self.force_index(table, &columns.iter().collect::<Vec<_>>());
-        let through = statement::through(&self.from(table), &force_index, &self.uncovered(table));
-        sql![terms::among(self, table, columns, keys), through]
+        sql![terms::among(self, table, columns, keys), self.through(table, columns)]
+    }
+
+    fn within(&self, table: &Table, column: &Column, range: &RangeInclusive<i64>) -> Sql {
+        sql![render::within(self, table, column, range), self.through(table, std::slice::from_ref(column))]
     }
 
     fn after(&self, table: &Table, columns: &[Column], key: &Key) -> Sql {
         render::after(self, table, columns, key)
     }
 
-    fn picked(&self, picked: &Picked<'_>) -> Sql {
-        rows::picked(self, picked)
+    fn picked(&self, picked: &Picked<'_>) -> Reach {
+        rows::in_one_scan(self, picked).unwrap_or_else(|| Reach::through_set(self, picked, rows::joined(self, picked)))
     }
 
     fn children(&self, parents: Sql, child: &Table, links: &[(Column, Column)]) -> Sql {
@@ -200,7 +209,7 @@ impl Dialect for MySqlDialect {
         let clocks = picked.table.columns.iter().filter(|column| column.kind == Kind::Timestamp && !column.generated);
         let spared = clocks.filter(|column| !assigned(column)).map(|column| sql![name(column), " = ", name(column)]);
         let set = assignments.iter().map(|(column, value)| sql![name(column), " = ", value]).chain(spared);
-        sql!["UPDATE ", self.picked(picked), " SET ", Sql::join(set, ", ")]
+        sql!["UPDATE ", rows::joined(self, picked), " SET ", Sql::join(set, ", ")]
     }
 
     fn insert(&self, table: &Table, columns: &[&Column], select: Sql) -> Sql {

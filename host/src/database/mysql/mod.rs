@@ -99,6 +99,13 @@ impl Database for MySql {
         self.glance(async |connection| describe::table(connection, &self.dialect, table).await).await
     }
 
+    async fn exists(&self, table: &TableName) -> Result<bool> {
+        Ok(self
+            .glance(async |connection| describe::kind(connection, &self.dialect.server, table).await)
+            .await?
+            .is_some())
+    }
+
     async fn create_table(&self, table: &NewTable<'_>) -> Result<()> {
         self.glance(async |connection| ddl::create_table(connection, &self.dialect, table).await).await
     }

@@ -8,13 +8,13 @@ use std::collections::HashSet;
 use super::dialect::{MySqlDialect, NamedIndex, collated, force, is_marked, quote, survives};
 use super::types::{Shape, Type};
 use super::{statement, terms};
-use crate::database::{Cargo, Dialect, Part, Picked, Sql, render, sql};
-use crate::model::{Column, Key, Row, Table, Value};
+use crate::database::{Cargo, Dense, Dialect, Part, Picked, Reach, Sql, render, sql};
+use crate::model::{Column, Key, Table, Value};
 
 /// Makes the server compute a derived table once and index it, rather than merge it into the join.
 const MATERIALIZE: &str = " LIMIT 18446744073709551615";
 
-/// From this many rows on, it pays to delete by integer keys without a join.
+/// From this many rows on, it pays to read or delete by integer keys without a join.
 const MANY: usize = 100;
 
 /// The primary key, or a unique one that is never NULL.
@@ -69,7 +69,40 @@ fn referenced_entries(dialect: &MySqlDialect, table: &Table) -> Vec<Sql> {
     dialect.indexes(table).iter().filter(|index| index.name != "PRIMARY").filter_map(entry).collect()
 }
 
-pub(super) fn picked(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
+/// Many rows with dense integer keys, as a range. A string with a place for each number of the range
+/// tells whether it is picked, and another its cargo. The statement must not lock the table's rows.
+pub(super) fn in_one_scan(dialect: &MySqlDialect, picked: &Picked<'_>) -> Option<Reach> {
+    let Picked { table, addresses, cargo } = picked;
+    let [column] = key(table).filter(|_| addresses.len() >= MANY)?[..] else { return None };
+    let dense = Dense::of(std::slice::from_ref(column), addresses.iter().copied())
+        .filter(|_| matches!(Type::of(column).shape, Shape::Int { .. }))?;
+    let low = *dense.range().start();
+    let offset = format!("(CAST({} AS SIGNED) - ({low}))", dialect.column(table, &column.name));
+    let place = |places: String, width: usize| format!("SUBSTRING(_binary'{places}', {offset} * {width} + 1, {width})");
+    let lookup = |cargo: &Cargo| {
+        let ints = cargo.ints()?;
+        let least = *ints.iter().min()?;
+        let spread = ints.iter().max()?.checked_sub(least)?;
+        let Some(width) = spread.checked_ilog10().map(|log| log as usize + 1) else {
+            return Some(Value::Int(least).into());
+        };
+        let mut above = vec![0; dense.present().len()];
+        for (address, int) in addresses.iter().zip(ints) {
+            above[(address[0].int()? - low) as usize] = int - least;
+        }
+        let places = above.iter().map(|above| format!("{above:0width$}")).collect();
+        Some(format!("({least} + CAST({} AS SIGNED))", place(places, width)).into())
+    };
+    let cargo = cargo.iter().map(lookup).collect::<Option<_>>()?;
+    let is_picked = place(dense.present().iter().map(|&present| if present { '1' } else { '0' }).collect(), 1);
+    let table_by_key = sql![dialect.from(table), dialect.force_index(table, &[column])];
+    let range = render::within(dialect, table, column, &dense.range());
+    let from = sql!["(SELECT 1) AS _rv_set STRAIGHT_JOIN ", table_by_key, " ON ", range, " AND ", is_picked, " = '1'"];
+    Some(Reach { from, cargo })
+}
+
+/// A `FROM` clause of the picked rows joined to their cargo, which goes by `_rv_set.<name>`.
+pub(super) fn joined(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
     let Picked { table, addresses, cargo } = picked;
     let part =
         |n: usize, of| Series { name: format!("_rv_a{n}"), of, values: addresses.iter().map(|row| &row[n]).collect() };
@@ -103,13 +136,12 @@ pub(super) fn picked(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
 /// A join notes its rows and then finds each again to delete it, which a plain filter does in one go.
 pub(super) fn delete(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
     let (table, from) = (picked.table, dialect.from(picked.table));
-    let int = |address: &&Row| if let Value::Int(int) = address[0] { Some(int) } else { None };
     if let Some([column]) = key(table).as_deref()
         && matches!(Type::of(column).shape, Shape::Int { .. })
         && picked.addresses.len() >= MANY
         // A table that is all key may be scanned whatever the statement says.
         && table.columns.len() > 1
-        && let Some(mut ints) = picked.addresses.iter().map(int).collect::<Option<Vec<i64>>>()
+        && let Some(mut ints) = picked.addresses.iter().map(|address| address[0].int()).collect::<Option<Vec<i64>>>()
     {
         ints.sort_unstable();
         ints.dedup();
@@ -124,7 +156,7 @@ pub(super) fn delete(dialect: &MySqlDialect, picked: &Picked<'_>) -> Sql {
         let (force_index, uncovered) = (dialect.force_index(table, &[column]), dialect.uncovered(table));
         return sql![format!("DELETE {from} FROM {from}{force_index} WHERE {uncovered} AND {name} IN ("), keys, ")"];
     }
-    sql!["DELETE ", from, " FROM ", dialect.picked(picked)]
+    sql!["DELETE ", from, " FROM ", joined(dialect, picked)]
 }
 
 /// Joins the rows of `table` whose key stands in `driver` as `_rv_a0`, `_rv_a1` and so on.

@@ -107,6 +107,10 @@ impl Session for MySqlSession {
         Ok(self.run(sql).await?.pop().unwrap_or_default().rows)
     }
 
+    async fn query_all(&mut self, queries: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        Ok(self.run(Sql::join(queries, "; ")).await?.into_iter().map(|answer| answer.rows).collect())
+    }
+
     async fn execute(&mut self, sql: Sql) -> Result<u64> {
         self.run(sql).await?;
         Ok(self.connection.matched())

@@ -36,8 +36,8 @@ pub(super) fn same_lock() -> Sql {
     SAME_LOCK.into()
 }
 
-/// If the statement locks and reads `FROM from WHERE`, the table gets `force_index`, and the
-/// filter starts with `always`, which is true.
+/// If the statement has `FROM from WHERE`, the table gets `force_index`, and the filter starts with
+/// `always`, which is true. On stale statistics the server would scan, and lock, the whole table.
 pub(super) fn through(from: &str, force_index: &str, always: &str) -> Sql {
     if force_index.is_empty() {
         Sql::default()
@@ -54,17 +54,21 @@ pub(super) fn reject(why: &str) -> Sql {
 pub(super) fn render(sql: &Sql) -> Result<Vec<u8>> {
     let texts = || sql.parts().iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
     let lock = texts().rfind(|text| [WAIT, NO_WAIT, SKIP].contains(text));
-    let mut forced = lock.and_then(|_| texts().find_map(|text| note(text, INDEX))).and_then(|forced| {
+    let forced = texts().filter_map(|text| note(text, INDEX)).filter_map(|forced| {
         let (from, _) = forced.rsplit_once(" FORCE INDEX (`")?;
-        Some((format!("FROM {from} WHERE"), format!("FROM {forced} AND")))
+        Some((from, forced))
     });
+    let mut forced = forced.peekable();
 
     let mut out = Vec::new();
     // The text since the last value: only there can a table be named.
     let mut pending = String::new();
     let mut flush = |pending: &mut String, out: &mut Vec<u8>| {
-        if let Some((plain, forced)) = forced.take_if(|(plain, _)| pending.contains(&**plain)) {
-            *pending = pending.replacen(&plain, &forced, 1);
+        while let Some((from, forced)) = forced.next_if(|(from, _)| pending.contains(&format!("FROM {from} WHERE"))) {
+            // Only the form of a delete that names its table twice takes a hint.
+            *pending = pending
+                .replacen(&format!("DELETE FROM {from} WHERE"), &format!("DELETE {from} FROM {from} WHERE"), 1)
+                .replacen(&format!("FROM {from} WHERE"), &format!("FROM {forced} AND"), 1);
         }
         out.extend_from_slice(pending.as_bytes());
         pending.clear();
@@ -84,6 +88,8 @@ pub(super) fn render(sql: &Sql) -> Result<Vec<u8>> {
             }
             Part::Value(value) => std::slice::from_ref(value),
             Part::List(values) => values,
+            #[cfg(feature = "postgres")]
+            Part::Packed(..) => anyhow::bail!("MySQL takes no packed list"),
         };
         flush(&mut pending, &mut out);
         for (n, value) in values.iter().enumerate() {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::session::PostgresSession;
-use super::{Postgres, types};
+use super::{Postgres, describe, types};
 use crate::database::{Dialect, Mode, NewTable, Session, Sql, ddl, sql};
 use crate::model::{Column, ErrorKind, Table, TableName, Value};
 
@@ -41,14 +41,7 @@ pub async fn create_table(database: &Postgres, table: &NewTable<'_>) -> Result<(
     }
     let mut session = alone_with(database, table.name).await?;
     let (name, oid) = (database.dialect.table(table.name), oid(database, table.name));
-    // This reads the catalog afresh, where `to_regclass` could answer from a cache.
-    let exists = sql![
-        "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ",
-        Value::from(database.dialect.schema_of(table.name)),
-        " AND c.relname = ",
-        Value::from(&*table.name.name),
-    ];
-    if session.query(exists).await?.is_empty() {
+    if !describe::exists(&mut session, &database.dialect, table.name).await? {
         let create = ddl::create_table(&*database.dialect, table, str::to_owned);
         session.batch(&create).await.with_context(|| format!("cannot create {}", table.name))?;
         let revokes = session.query(sql!["WITH target(oid) AS (SELECT ", &oid, "::oid) ", REVOKES]).await?;

@@ -22,16 +22,17 @@ const TABLES: &str = "
 
 /// `xmin` is the transaction that last wrote a row of the catalog. A foreign key shows as triggers
 /// on both of its tables, and those, unlike the keys, are indexed by table.
-const STAMP: &str = "
+const MEMBER_STAMP: &str = "concat(family.oid::oid, row_security_active(family.oid),
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = family.oid AND attnum > 0 ORDER BY attnum),
+    ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = family.oid ORDER BY tgname),
+    ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = family.oid ORDER BY rulename),
+    EXISTS (SELECT FROM pg_inherits WHERE inhparent = family.oid))";
+
+const FAMILY: &str = "
     WITH RECURSIVE family(oid) AS (
         SELECT oid FROM pg_class WHERE relname = wanted.name
            AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted.schema)
-        UNION ALL SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid)) FROM family)
-    SELECT string_agg(concat(family.oid, row_security_active(family.oid),
-        ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = family.oid AND attnum > 0 ORDER BY attnum),
-        ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = family.oid ORDER BY tgname),
-        ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = family.oid ORDER BY rulename)), '' ORDER BY family.oid)
-    FROM family";
+        UNION ALL SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid)) FROM family)";
 
 type Name = (String, String);
 
@@ -96,12 +97,21 @@ pub async fn tables(session: &mut dyn Session, dialect: &PostgresDialect) -> Res
     Ok(session.query(TABLES.into()).await?.iter().map(summary).collect())
 }
 
-/// Selects a row for each table, in order, for [`stamp`].
-pub fn stamps<'a>(dialect: &PostgresDialect, tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
+/// Selects a row for each table, in order, for [`stamp`]. The tables are locked.
+pub fn restamps(dialect: &PostgresDialect, tables: &[&Table]) -> Sql {
+    if tables.iter().any(|table| !table.partitions.is_empty() || !table.heirs.is_empty()) {
+        return stamps(dialect, tables.iter().map(|table| &table.name));
+    }
+    // Every move asks, and this takes half as long to plan.
+    let names = tables.iter().map(|table| dialect.table(&table.name).into()).collect();
+    sql![format!("SELECT {MEMBER_STAMP} FROM unnest("), Part::List(names), "::regclass[]) AS family(oid)"]
+}
+
+fn stamps<'a>(dialect: &PostgresDialect, tables: impl IntoIterator<Item = &'a TableName>) -> Sql {
     let pair = |table| (Value::from(dialect.schema_of(table)), Value::from(&*table.name));
     let (schemas, names): (Vec<_>, Vec<_>) = tables.into_iter().map(pair).unzip();
     sql![
-        format!("SELECT ({STAMP}) FROM unnest("),
+        format!("SELECT ({FAMILY} SELECT string_agg({MEMBER_STAMP}, '' ORDER BY family.oid) FROM family) FROM unnest("),
         Part::List(schemas.into()),
         "::text[], ",
         Part::List(names.into()),
@@ -111,6 +121,17 @@ pub fn stamps<'a>(dialect: &PostgresDialect, tables: impl IntoIterator<Item = &'
 
 pub fn stamp(row: &Row) -> String {
     ddl::digest(&row[0].to_text())
+}
+
+/// This reads the catalog afresh, where `to_regclass` could answer from a cache.
+pub async fn exists(session: &mut dyn Session, dialect: &PostgresDialect, table: &TableName) -> Result<bool> {
+    let select = sql![
+        "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ",
+        Value::from(dialect.schema_of(table)),
+        " AND c.relname = ",
+        Value::from(&*table.name),
+    ];
+    Ok(!session.query(select).await?.is_empty())
 }
 
 pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &TableName) -> Result<Option<Table>> {

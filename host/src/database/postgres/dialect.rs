@@ -1,10 +1,13 @@
 //! PostgreSQL's SQL.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::types::{self, is_numeric, is_temporal, unlimited};
 use super::wire;
-use crate::database::{Cargo, Dialect, Lock, Own, Part, Picked, Sql, ddl, render, sql};
+use crate::database::sql::Packing;
+use crate::database::{Cargo, Dialect, Lock, Own, Part, Picked, Reach, Sql, ddl, render, sql};
 use crate::model::{Column, Condition, Key, Kind, Table, TableName, Value};
 
 pub struct PostgresDialect {
@@ -33,7 +36,14 @@ pub fn spelled(column: &Column, value: &Value) -> Value {
 }
 
 pub fn list<'a>(column: &Column, values: impl IntoIterator<Item = &'a Value>) -> Part {
-    Part::List(values.into_iter().map(|value| spelled(column, value)).collect())
+    let values: Vec<&Value> = values.into_iter().collect();
+    let packing = match &*unlimited(column) {
+        "tid" => Some(Packing::Tid),
+        "bigint" | "integer" | "smallint" => Some(Packing::Bigint),
+        _ => None,
+    };
+    let packed = |packing| Some(Part::Packed(values.iter().map(|value| value.int()).collect::<Option<_>>()?, packing));
+    packing.and_then(packed).unwrap_or_else(|| Part::List(values.iter().map(|value| spelled(column, value)).collect()))
 }
 
 /// An array whose length the planner cannot see, so that it expects a few rows and looks each up.
@@ -89,22 +99,26 @@ impl PostgresDialect {
 
     /// One scan for all the addresses, where a join would start one for each. A row finds its cargo
     /// by a binary search of them, and only an array of plain integers then gives it at once.
-    fn picked_in_one_scan(&self, picked: &Picked<'_>) -> Option<Sql> {
-        let plain = |cargo: &Cargo| cargo.column.sql_type == "bigint" && !cargo.values.iter().any(Value::is_null);
-        if picked.table.partitioned || !picked.cargo.iter().all(plain) {
-            return None;
-        }
-        let mut order: Vec<usize> = (0..picked.addresses.len()).collect();
-        order.sort_by_key(|&n| picked.addresses[n][0].as_int());
-        let tids = unseen(list(&row_id(false)[0], order.iter().map(|&n| &picked.addresses[n][0])), "tid");
-        let ctid = self.column(picked.table, "ctid");
-        let items = picked.cargo.iter().map(|Cargo { column, values }| {
-            let values = unseen(list(column, order.iter().map(|&n| &values[n])), "bigint");
-            sql!["(", values, ")[_rv_place] AS ", self.quote(&column.name)]
-        });
-        let place = sql![" FROM (SELECT width_bucket(", &ctid, ", ", &tids, ") AS _rv_place) AS _rv_found"];
-        let set = sql!["LATERAL (SELECT ", Sql::join(items, ", "), place, ") AS _rv_set"];
-        Some(sql![self.from(picked.table), " JOIN ", set, " ON ", ctid, " = ANY(", tids, ")"])
+    fn picked_in_one_scan(&self, picked: &Picked<'_>) -> Option<Reach> {
+        let Picked { table, addresses, cargo } = picked;
+        let tids: Vec<i64> = addresses.iter().map(|address| address[0].int()).collect::<Option<_>>()?;
+        let mut order: Vec<usize> = (0..tids.len()).collect();
+        order.sort_by_key(|&n| tids[n]);
+        let in_order = |ints: &[i64]| order.iter().map(|&n| ints[n]).collect::<Arc<[i64]>>();
+        let (ctid, tids) = (self.column(table, "ctid"), unseen(Part::Packed(in_order(&tids), Packing::Tid), "tid"));
+        let place = sql!["width_bucket(", &ctid, ", ", &tids, ")"];
+        let lookup = |cargo: &Cargo| {
+            let ints = in_order(&cargo.ints().filter(|_| cargo.column.sql_type == "bigint")?);
+            let rises_by = |step: i64| ints.windows(2).all(|pair| pair[0].checked_add(step) == Some(pair[1]));
+            let first = Value::Int(*ints.first()?);
+            Some(match (rises_by(0), rises_by(1)) {
+                (true, _) => first.into(),
+                (_, true) => sql!["(", &place, " - 1 + ", first, ")"],
+                _ => sql!["(", unseen(Part::Packed(ints, Packing::Bigint), "bigint"), ")[", &place, "]"],
+            })
+        };
+        let cargo = cargo.iter().map(lookup).collect::<Option<_>>().filter(|_| !table.partitioned)?;
+        Some(Reach { from: sql![self.from(table), " JOIN (SELECT) AS _rv_set ON ", ctid, " = ANY(", tids, ")"], cargo })
     }
 
     fn at_address(&self, table: &Table) -> Sql {
@@ -186,10 +200,10 @@ impl Dialect for PostgresDialect {
         render::after(self, table, columns, key)
     }
 
-    fn picked(&self, picked: &Picked<'_>) -> Sql {
+    fn picked(&self, picked: &Picked<'_>) -> Reach {
         self.picked_in_one_scan(picked).unwrap_or_else(|| {
-            let table = picked.table;
-            sql![self.set(picked, &picked.cargo), " JOIN ", self.from(table), " ON ", self.at_address(table)]
+            let (table, set) = (picked.table, self.set(picked, &picked.cargo));
+            Reach::through_set(self, picked, sql![set, " JOIN ", self.from(table), " ON ", self.at_address(table)])
         })
     }
 

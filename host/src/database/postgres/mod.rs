@@ -84,6 +84,10 @@ impl Database for Postgres {
         describe::table(&mut self.session(Mode::Glance).await?, &self.dialect, table).await
     }
 
+    async fn exists(&self, table: &TableName) -> Result<bool> {
+        describe::exists(&mut self.session(Mode::Glance).await?, &self.dialect, table).await
+    }
+
     async fn create_table(&self, table: &NewTable<'_>) -> Result<()> {
         ddl::create_table(self, table).await
     }

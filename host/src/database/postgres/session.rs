@@ -20,29 +20,32 @@ pub struct PostgresSession {
     dialect: Arc<PostgresDialect>,
     connection: Option<Connection>,
     pub mode: Mode,
+    /// The connection comes from the pool, and has not yet shown that it is alive.
+    untried: bool,
     in_transaction: bool,
+    /// Statements that go ahead of the next one.
+    postponed: String,
     /// A statement was sent and not answered, which outlasts a call only if that was cancelled.
     busy: bool,
 }
 
+type Answer = (Vec<Row>, u64);
+
 impl PostgresSession {
+    /// One that only reads starts with its first statement. A write that was sent behind a `BEGIN`
+    /// which then failed would commit on its own.
     pub async fn begin(server: &Arc<Server>, dialect: &Arc<PostgresDialect>, mode: Mode) -> Result<Self> {
-        loop {
-            let (connection, pooled) = match server.pool.take() {
-                Some(connection) if connection.client.is_closed() => continue,
-                Some(connection) => (connection, true),
-                None => (server.connect().await?, false),
-            };
-            let in_transaction = mode != Mode::Glance;
-            if in_transaction {
-                match connection.batch(&server.opening(&connection, mode)).await {
-                    Err(error) if pooled && ErrorKind::of(&error) == ErrorKind::Unreachable => continue,
-                    begun => begun?,
-                }
-            }
-            let (server, dialect) = (Arc::clone(server), Arc::clone(dialect));
-            return Ok(Self { server, dialect, connection: Some(connection), mode, in_transaction, busy: false });
+        let (connection, untried) = match std::iter::from_fn(|| server.pool.take()).find(|it| !it.client.is_closed()) {
+            Some(connection) => (Some(connection), true),
+            None => (Some(server.connect().await?), false),
+        };
+        let (server, dialect, postponed) = (Arc::clone(server), Arc::clone(dialect), String::new());
+        let mut session =
+            Self { server, dialect, connection, mode, untried, in_transaction: false, postponed, busy: false };
+        if mode == Mode::Write {
+            session.batch("").await?;
         }
+        Ok(session)
     }
 
     fn connection(&self) -> &Connection {
@@ -50,27 +53,43 @@ impl PostgresSession {
     }
 
     pub async fn batch(&mut self, statements: &str) -> Result<()> {
-        self.busy = true;
-        let outcome = self.connection().batch(statements).await;
-        self.busy = false;
-        outcome
+        self.run(statements, &[]).await.map(drop)
     }
 
-    /// Runs `sql` after the statements `before`, if any, in one round trip.
-    async fn run(&mut self, before: &str, sql: &Sql) -> Result<(Vec<Row>, u64)> {
+    async fn run_one(&mut self, before: &str, sql: Sql) -> Result<Answer> {
+        Ok(self.run(before, &[sql]).await?.remove(0))
+    }
+
+    /// Runs `statements` after those in `before`, if any, in one round trip.
+    async fn run(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
+        let before = std::mem::take(&mut self.postponed) + before;
+        let outcome = self.send(&before, statements).await;
+        let lost = outcome.as_ref().is_err_and(|error| ErrorKind::of(error) == ErrorKind::Unreachable);
+        if !(std::mem::take(&mut self.untried) && lost) {
+            return outcome;
+        }
+        // Nothing that was sent can have committed.
+        let fresh = self.server.connect().await?;
+        self.connection.replace(fresh).into_iter().for_each(|dead| dead.abandon(false, &self.server.address));
+        self.in_transaction = false;
+        self.send(&before, statements).await
+    }
+
+    async fn send(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
+        let opens = !std::mem::replace(&mut self.in_transaction, true);
         self.busy = true;
         let connection = self.connection();
-        // Settings last for a transaction, so a glance has one around each statement.
-        let (before, after) = match self.mode {
-            Mode::Glance => (format!("{}; {before}", self.server.opening(connection, self.mode)), "ROLLBACK"),
-            _ => (before.to_owned(), ""),
-        };
+        let before =
+            if opens { format!("{}; {before}", self.server.opening(connection, self.mode)) } else { before.into() };
+        // Settings last for a transaction, so a glance has one around each round trip.
+        let after = if self.mode == Mode::Glance { "ROLLBACK" } else { "" };
         let batch = async |text: &str| if text.is_empty() { Ok(()) } else { connection.batch(text).await };
+        let answers: Vec<_> = statements.iter().map(|sql| wire::run(&connection.client, sql)).collect();
         // Each is sent when it is first polled, which is in this order.
-        let (began, outcome, ended) = join3(batch(&before), wire::run(&connection.client, sql), batch(after)).await;
+        let (began, answers, ended) = join3(batch(&before), join_all(answers), batch(after)).await;
         self.busy = false;
-        self.in_transaction |= ended.is_err();
-        began.and(outcome)
+        self.in_transaction = self.mode != Mode::Glance || ended.is_err();
+        began.and(answers.into_iter().collect())
     }
 
     /// Runs the statements and commits, in one round trip.
@@ -86,8 +105,10 @@ impl PostgresSession {
 
     async fn end(&mut self, statements: &str) -> Result<()> {
         if self.in_transaction {
-            self.batch(statements).await?;
-            self.in_transaction = false;
+            self.busy = true;
+            let ended = self.connection().batch(statements).await;
+            (self.busy, self.in_transaction) = (false, ended.is_err());
+            ended?;
         }
         Ok(())
     }
@@ -110,11 +131,15 @@ fn first_int(rows: &[Row]) -> Result<i64> {
 #[async_trait]
 impl Session for PostgresSession {
     async fn query(&mut self, sql: Sql) -> Result<Vec<Row>> {
-        Ok(self.run("", &sql).await?.0)
+        Ok(self.run_one("", sql).await?.0)
+    }
+
+    async fn query_all(&mut self, queries: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        Ok(self.run("", &queries).await?.into_iter().map(|(rows, _)| rows).collect())
     }
 
     async fn execute(&mut self, sql: Sql) -> Result<u64> {
-        Ok(self.run("", &sql).await?.1)
+        Ok(self.run_one("", sql).await?.1)
     }
 
     /// Foreign keys are checked when a statement ends, and these make one statement.
@@ -154,8 +179,8 @@ impl Session for PostgresSession {
             format!("LOCK TABLE {} IN {mode} MODE;", self.dialect.reach(table))
         };
         let locks: String = tables.iter().map(lock).collect();
-        let stamps = describe::stamps(&self.dialect, tables.iter().map(|table| &table.name));
-        match self.run(&locks, &stamps).await {
+        let stamps = describe::restamps(&self.dialect, tables);
+        match self.run_one(&locks, stamps).await {
             Ok((rows, _)) => Ok(tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp))),
             // A table is gone, or is a table no longer.
             Err(error) if ErrorKind::of(&error) == ErrorKind::Config => Ok(false),
@@ -167,7 +192,8 @@ impl Session for PostgresSession {
     async fn gate(&mut self, table: &TableName, exclusive: bool) -> Result<()> {
         let table = self.dialect.table(table);
         if !exclusive {
-            return self.batch(&format!("LOCK TABLE {table} IN ROW SHARE MODE")).await;
+            self.postponed += &format!("LOCK TABLE {table} IN ROW SHARE MODE;");
+            return Ok(());
         }
         let (long, usual) = (
             "SET LOCAL lock_timeout = '60s'; SET LOCAL statement_timeout = 0",

@@ -86,6 +86,11 @@ impl Terms for PostgresDialect {
         }
     }
 
+    fn verbatim(&self, table: &Table, column: &Column) -> Option<Sql> {
+        (column.kind == Kind::Text)
+            .then(|| sql![cast(self.column(table, &column.name).into(), "text"), " COLLATE \"C\""])
+    }
+
     fn literal(&self, column: &Column, literal: &Literal) -> Sql {
         let (text, of_type) = self.typed(column, literal);
         sql![Value::Text(text), "::", of_type]

@@ -1,16 +1,18 @@
-//! Statements and values as they cross the wire: parameters as text, results in binary.
+//! Statements and values as they cross the wire: most parameters as text, and results in binary.
 
 use std::error::Error;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use tokio_postgres::Client;
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use super::error::classify;
+use crate::database::sql::Packing;
 use crate::database::{Part, Sql};
 use crate::model::{Row, Value};
 
@@ -18,17 +20,22 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 /// Runs one unnamed statement in one round trip, and gives its rows and its count.
 pub async fn run(client: &Client, sql: &Sql) -> Result<(Vec<Row>, u64)> {
-    let (mut text, mut parameters) = (String::new(), Vec::new());
+    let (mut text, mut parameters) = (String::new(), Vec::<(Parameter<'_>, Type)>::new());
     for part in sql.parts() {
         match part {
             Part::Text(more) => text.push_str(more),
             Part::Value(Value::Null) => text.push_str("NULL"),
+            Part::Packed(ints, _) if let Some(n) = parameters.iter().position(|(sent, _)| sent.is(ints)) => {
+                write!(text, "${}", n + 1)?;
+            }
             bound => {
                 // The server gives an unknown the type that its place calls for.
                 let of_type = match bound {
                     Part::Value(Value::Int(_)) => Type::INT8,
                     Part::Value(Value::Real(_)) => Type::FLOAT8,
                     Part::Value(Value::Bytes(_)) => Type::BYTEA,
+                    Part::Packed(_, Packing::Bigint) => Type::INT8_ARRAY,
+                    Part::Packed(_, Packing::Tid) => Type::TID_ARRAY,
                     _ => Type::UNKNOWN,
                 };
                 parameters.push((Parameter(bound), of_type));
@@ -51,12 +58,19 @@ pub async fn run(client: &Client, sql: &Sql) -> Result<(Vec<Row>, u64)> {
 #[derive(Debug)]
 struct Parameter<'a>(&'a Part);
 
+impl Parameter<'_> {
+    fn is(&self, ints: &Arc<[i64]>) -> bool {
+        matches!(self.0, Part::Packed(own, _) if Arc::ptr_eq(own, ints))
+    }
+}
+
 impl ToSql for Parameter<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
         match self.0 {
             Part::Value(Value::RawText(bytes)) => out.extend_from_slice(bytes),
             Part::Value(value) => out.extend_from_slice(value.to_text().as_bytes()),
             Part::List(values) => write_array(values, out)?,
+            Part::Packed(ints, packing) => pack_array(ints, *packing, out)?,
             Part::Text(_) => return Err("SQL text is not a parameter".into()),
         }
         Ok(IsNull::No)
@@ -67,10 +81,24 @@ impl ToSql for Parameter<'_> {
     }
 
     fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
+        if matches!(self.0, Part::Packed(..)) { Format::Binary } else { Format::Text }
     }
 
     to_sql_checked!();
+}
+
+/// One dimension, no NULLs, the elements' type, their number and the first index; then each with its length.
+fn pack_array(ints: &[i64], packing: Packing, out: &mut BytesMut) -> Result<(), Failure> {
+    let (element, width) = match packing {
+        Packing::Bigint => (Type::INT8, 8),
+        Packing::Tid => (Type::TID, 6),
+    };
+    [1, 0, element.oid(), ints.len().try_into()?, 1].into_iter().for_each(|word| out.put_u32(word));
+    for &int in ints {
+        out.put_u32(width as u32);
+        out.put_int(int, width);
+    }
+    Ok(())
 }
 
 fn write_array(values: &[Value], out: &mut BytesMut) -> std::fmt::Result {

@@ -86,6 +86,8 @@ impl Connection {
                     values.push(rusqlite::types::ValueRef::Integer(lists.len() as i64));
                     lists.push(Arc::clone(list));
                 }
+                #[cfg(feature = "postgres")]
+                Part::Packed(..) => anyhow::bail!("SQLite takes no packed list"),
             }
         }
         let mut statement = self.raw.prepare_cached(&text).map_err(|error| match error.sqlite_error_code() {

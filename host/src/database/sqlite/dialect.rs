@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::types::{self, Affinity};
-use crate::database::{Cargo, Dialect, Lock, Own, Part, Picked, Sql, ddl, render, sql};
+use crate::database::{Cargo, Dialect, Lock, Own, Part, Picked, Reach, Sql, ddl, render, sql};
 use crate::model::{Column, Condition, Key, Kind, Table, TableName, Value};
 
 pub struct SqliteDialect;
@@ -104,9 +104,9 @@ impl Dialect for SqliteDialect {
         render::after(self, table, columns, key)
     }
 
-    fn picked(&self, picked: &Picked<'_>) -> Sql {
-        let table = picked.table;
-        sql![self.set(picked, &picked.cargo), " CROSS JOIN ", self.from(table), " ON ", self.at_address(table)]
+    fn picked(&self, picked: &Picked<'_>) -> Reach {
+        let (table, set) = (picked.table, self.set(picked, &picked.cargo));
+        Reach::through_set(self, picked, sql![set, " CROSS JOIN ", self.from(table), " ON ", self.at_address(table)])
     }
 
     fn children(&self, parents: Sql, child: &Table, links: &[(Column, Column)]) -> Sql {

@@ -101,6 +101,10 @@ impl Session for SqliteSession {
         self.with(move |connection| connection.query(&sql)).await
     }
 
+    async fn query_all(&mut self, queries: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        self.with(move |connection| queries.iter().map(|sql| connection.query(sql)).collect()).await
+    }
+
     async fn execute(&mut self, sql: Sql) -> Result<u64> {
         self.with(move |connection| connection.execute(&sql)).await
     }

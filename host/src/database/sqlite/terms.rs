@@ -27,6 +27,11 @@ impl Terms for SqliteDialect {
         format!("{function}({})", self.column(table, &column.name)).into()
     }
 
+    /// The plus takes away its affinity, and keeps the planner off its index.
+    fn verbatim(&self, table: &Table, column: &Column) -> Option<Sql> {
+        Some(format!("+{} COLLATE BINARY", self.column(table, &column.name)).into())
+    }
+
     fn literal(&self, _: &Column, literal: &Literal) -> Sql {
         match literal {
             // The same as the blob, in a form that a person can read in a plan.

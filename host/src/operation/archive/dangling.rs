@@ -27,14 +27,14 @@ pub async fn find(
                 column: dialect.own_column("_rv_record", Own::Int),
                 values: part.owners.iter().map(|&(record, _)| record.into()).collect(),
             };
-            let rows = Picked { table, addresses: part.rows.addresses.clone(), cargo: vec![records] };
+            let rows = dialect.picked(&Picked { table, addresses: part.rows.addresses.clone(), cargo: vec![records] });
             let links: Vec<String> = key.columns.iter().map(|name| dialect.column(table, name)).collect();
             let linked = Sql::join(links.iter().map(|link| format!("{link} IS NOT NULL")), " AND ");
             let equal = key.references.iter().zip(&links);
             let equal = equal.map(|(name, link)| format!("_rv_parent.{} = {link}", dialect.quote(name)));
             let live = sql![dialect.table(&parent.name), " AS _rv_parent WHERE ", Sql::join(equal, " AND ")];
             let select = sql![
-                sql!["SELECT _rv_set._rv_record, ", Sql::join(&links, ", "), " FROM ", dialect.picked(&rows)],
+                sql!["SELECT ", &rows.cargo[0], ", ", Sql::join(&links, ", "), " FROM ", rows.from],
                 sql![" WHERE ", linked, " AND NOT EXISTS (SELECT 1 FROM ", live, ")"],
             ];
             for row in session.query(select).await? {

@@ -1,21 +1,22 @@
-//! Locks records level by level, and finds out all that the database can say about them.
+//! Locks records level by level.
 //!
 //! Each level is locked, in a statement of its own, before the level below is read. A child can
 //! then no longer be added through a foreign key, and one that was committed a moment ago is seen.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
-
 use anyhow::{Context, Result};
+use foldhash::{HashMap, HashSet};
 
 use super::Recipe;
 use super::graph::{Graph, Link, Node, Standing, Stay};
 use crate::catalog::Catalog;
 use crate::config::Action;
-use crate::database::{Cargo, Dialect, Lock, Own, Picked, Session, Sql, sql};
-use crate::model::{Column, Key, ReasonCode, Row, Table, Value, digest};
+use crate::database::{Cargo, Dense, Dialect, Lock, Own, Picked, Reach, Session, Sql, sql};
+use crate::model::{Column, Key, Kind, ReasonCode, Row, Value};
 use crate::operation::tree::Edge;
 use crate::operation::{Errand, MOST_ROWS, MOST_ROWS_OF_A_RECORD, check_size};
+
+/// From this many dense keys on, their range is locked and not each of them.
+const MANY_KEYS: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Locking {
@@ -27,13 +28,16 @@ pub enum Locking {
 }
 
 pub struct Gatherer<'a> {
-    errand: &'a Errand,
-    dialect: &'a dyn Dialect,
-    recipe: &'a Recipe,
-    session: &'a mut dyn Session,
+    pub(super) errand: &'a Errand,
+    pub(super) dialect: &'a dyn Dialect,
+    pub(super) recipe: &'a Recipe,
+    pub(super) session: &'a mut dyn Session,
+    pub(super) graph: Graph,
+    /// For each table, what the host reads of it, if that is small enough to come with a row of unknown size.
+    pub(super) early: Vec<Vec<Column>>,
     locking: Locking,
-    graph: Graph,
-    by_address: HashMap<(usize, Row), usize>,
+    /// For each table whose rows may be met twice, its nodes by address.
+    by_address: Vec<Option<HashMap<Row, usize>>>,
     keys: usize,
     bytes: u64,
 }
@@ -43,20 +47,26 @@ struct Found {
     parent: usize,
     bytes: u64,
     key: Key,
+    values: Row,
     address: Row,
 }
 
 impl<'a> Gatherer<'a> {
     pub fn new(errand: &'a Errand, recipe: &'a Recipe, session: &'a mut dyn Session, locking: Locking) -> Self {
         let dialect = errand.database().dialect();
+        let is_small = |column: &Column| !matches!(column.kind, Kind::Text | Kind::Bytes | Kind::Json | Kind::Other);
+        let reads = recipe.tree.tables.iter().zip(&recipe.parts).map(|(table, part)| table.pick(&part.reads));
         Self {
+            early: reads.map(|reads| if reads.iter().all(is_small) { reads } else { Vec::new() }).collect(),
             errand,
             dialect,
             recipe,
             session,
             locking,
             graph: Graph::default(),
-            by_address: HashMap::new(),
+            by_address: (0..recipe.parts.len())
+                .map(|table| recipe.may_meet_twice(table).then(HashMap::default))
+                .collect(),
             keys: 0,
             bytes: 0,
         }
@@ -69,13 +79,7 @@ impl<'a> Gatherer<'a> {
             return Ok(self.graph);
         }
         self.follow_relations().await?;
-        self.count_twins().await?;
-        self.apply_rules().await?;
-        if let Some(catalog) = catalog {
-            self.apply_holds(catalog).await?;
-            self.apply_marks(catalog).await?;
-        }
-        self.read_values().await?;
+        self.examine(catalog).await?;
         Ok(self.graph)
     }
 
@@ -84,13 +88,23 @@ impl<'a> Gatherer<'a> {
     async fn lock_roots(&mut self, keys: &[Key]) -> Result<()> {
         let (recipe, dialect) = (self.recipe, self.dialect);
         let root = recipe.tree.root();
-        let among =
-            |keys: &[Key]| sql![" FROM ", dialect.from(root), " WHERE ", dialect.among(root, &recipe.cursor, keys)];
+        let from = sql![" FROM ", dialect.from(root), " WHERE "];
+        let dense = Dense::of(&recipe.cursor, keys).filter(|_| keys.len() >= MANY_KEYS && !recipe.cursor[0].loose);
+        let wanted = match &dense {
+            Some(dense) => dialect.within(root, &recipe.cursor[0], &dense.range()),
+            None => dialect.among(root, &recipe.cursor, keys),
+        };
         let lock = dialect.lock(root, if self.locking == Locking::None { Lock::None } else { Lock::Skip });
-        let select = sql!["SELECT 0, ", self.items(0), among(keys), " AND ", &recipe.selector.sql, " ", lock];
-        for row in self.session.query(select).await? {
-            let node = self.add(0, self.found(0, row)?)?.0;
-            self.graph.nodes[node].head = true;
+        let select = sql!["SELECT ", self.items(0), &from, wanted, " AND ", &recipe.selector.sql, " ", lock];
+        let rows = self.session.query(select).await?;
+        self.graph.nodes.reserve(rows.len());
+        for row in rows {
+            let found = self.found(0, row, 0)?;
+            // A row between the keys that has come to satisfy the rule was never queued.
+            if dense.as_ref().is_none_or(|dense| dense.has(&found.key)) {
+                let node = self.add(0, found)?.0;
+                self.graph.nodes[node].head = true;
+            }
         }
         self.graph.queued = self.graph.nodes.len();
         // A key that is not unique may have had some of its rows passed over.
@@ -101,11 +115,14 @@ impl<'a> Gatherer<'a> {
 
         let taken: HashSet<Key> = self.graph.nodes.iter().map(|node| node.key.clone()).collect();
         let doubtful: Vec<Key> = keys.iter().filter(|key| !unique || !taken.contains(*key)).cloned().collect();
-        let selected = sql!["SELECT CASE WHEN ", &recipe.selector.sql, " THEN 1 ELSE 0 END, "];
-        let mut present: HashMap<Key, bool> = HashMap::new();
-        for row in self.session.query(sql![selected, self.items(0), among(&doubtful)]).await? {
-            let Found { parent: selected, key, address, .. } = self.found(0, row)?;
-            if !self.by_address.contains_key(&(0, address)) {
+        let selected = sql![", CASE WHEN ", &recipe.selector.sql, " THEN 1 ELSE 0 END"];
+        let select = sql!["SELECT ", self.items(0), selected, from, dialect.among(root, &recipe.cursor, &doubtful)];
+        let mut present: HashMap<Key, bool> = HashMap::default();
+        let locked: HashSet<&Row> = self.graph.nodes.iter().map(|node| &node.address).collect();
+        for mut row in self.session.query(select).await? {
+            let selected = last_number(&mut row)?;
+            let Found { key, address, .. } = self.found(0, row, 0)?;
+            if !locked.contains(&address) {
                 *present.entry(key).or_default() |= selected == 1;
             }
         }
@@ -163,7 +180,7 @@ impl<'a> Gatherer<'a> {
         let linked: HashSet<(usize, usize)> =
             self.graph.links.iter().filter(along_key).map(|link| (link.parent, link.child)).collect();
         for found in self.children(&Edge { filter: None, ..rest.clone() }, &parents, Lock::None).await? {
-            let child = self.by_address.get(&(rest.child, found.address));
+            let child = self.node_at(rest.child, &found.address);
             if !child.is_some_and(|&child| linked.contains(&(found.parent, child))) {
                 let table = &self.recipe.tree.tables[rest.child].name;
                 let reason = ReasonCode::Changed.because(format!("a row of {table} changed while it was being read"));
@@ -192,7 +209,7 @@ impl<'a> Gatherer<'a> {
             let locked: HashSet<(usize, usize)> =
                 self.graph.links[first..].iter().map(|link| (link.parent, link.child)).collect();
             for found in self.children(edge, parents, Lock::None).await? {
-                let child = self.by_address.get(&(edge.child, found.address));
+                let child = self.node_at(edge.child, &found.address);
                 if !child.is_some_and(|&child| locked.contains(&(found.parent, child))) {
                     self.stay(found.parent, || Stay::locked(self.recipe, edge.child));
                 }
@@ -210,7 +227,7 @@ impl<'a> Gatherer<'a> {
         let recipe = self.recipe;
         if edge.implicit && recipe.tree.moves(edge.child) {
             for found in self.children(edge, parents, Lock::None).await? {
-                match self.by_address.get(&(edge.child, found.address)) {
+                match self.node_at(edge.child, &found.address) {
                     Some(&child) => self.graph.links.push(Link { parent: found.parent, edge: n, child }),
                     None => self.stay(found.parent, || Stay::referenced(recipe, edge)),
                 }
@@ -228,16 +245,19 @@ impl<'a> Gatherer<'a> {
         let most = if self.keys == 1 { MOST_ROWS_OF_A_RECORD } else { MOST_ROWS };
         let table = &self.recipe.tree.tables[edge.child];
         let end = sql![format!(" LIMIT {} ", most + 1), self.dialect.lock(table, lock)];
-        let select = sql!["SELECT _rv_parent._rv_n, ", self.items(edge.child), self.below(edge, parents), end];
+        let select = sql!["SELECT ", self.items(edge.child), ", _rv_parent._rv_n", self.below(edge, parents), end];
         let rows = self.session.query(select).await.with_context(|| format!("cannot read {}", table.name))?;
         check_size(self.keys, rows.len() as u64, 0)?;
-        rows.into_iter().map(|row| self.found(edge.child, row)).collect()
+        rows.into_iter()
+            .map(|mut row| last_number(&mut row).and_then(|parent| self.found(edge.child, row, parent)))
+            .collect()
     }
 
     /// ` FROM … WHERE …` for the children of some rows, each beside its parent's number `_rv_n`.
     fn below(&self, edge: &Edge, parents: &[usize]) -> Sql {
         let (parent, child) = (&self.recipe.tree.tables[edge.parent], &self.recipe.tree.tables[edge.child]);
-        let mut select = sql!["SELECT _rv_set._rv_n AS _rv_n"];
+        let Reach { from, cargo } = self.numbered(edge.parent, parents);
+        let mut select = sql!["SELECT ", &cargo[0], " AS _rv_n"];
         let mut links = Vec::new();
         for (n, (reference, column)) in
             parent.pick(&edge.references).into_iter().zip(child.pick(&edge.columns)).enumerate()
@@ -246,139 +266,12 @@ impl<'a> Gatherer<'a> {
             links.push((Column { name: format!("_rv_{n}"), ..reference }, column));
         }
         let only = |filter: &Option<Sql>| filter.as_ref().map(|filter| sql![" WHERE ", filter]).unwrap_or_default();
-        select.push(sql![" FROM ", self.numbered(edge.parent, parents), only(&edge.parent_filter)]);
+        select.push(sql![" FROM ", from, only(&edge.parent_filter)]);
         sql![" FROM ", self.dialect.children(select, child, &links), only(&edge.filter)]
     }
 
-    async fn count_twins(&mut self) -> Result<()> {
-        for (place, table) in self.recipe.tree.tables.iter().enumerate() {
-            let nodes = self.graph.of_table(place);
-            if !table.has_distinct_addresses() {
-                nodes.iter().for_each(|&node| self.graph.nodes[node].copies = 0);
-                for node in self.passing(place, &nodes, &sql!["1 = 1"]).await? {
-                    self.graph.nodes[node].copies += 1;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Applies the SQL of this rule to promoted rows, and of other rules to rows of their tables.
-    async fn apply_rules(&mut self) -> Result<()> {
-        let recipe = self.recipe;
-        let mut heads = self.graph.heads();
-        // An operator's `where` may look at related rows, which were not locked when it first ran.
-        if recipe.rule.filter.is_none() || recipe.tree.edges.is_empty() {
-            heads.drain(..self.graph.queued);
-        }
-        let selected: HashSet<usize> = self.passing(0, &heads, &recipe.selector.sql).await?.into_iter().collect();
-        for head in heads.into_iter().filter(|head| !selected.contains(head)) {
-            self.stay(head, || Stay::kept(ReasonCode::Changed, NO_LONGER_SELECTED));
-        }
-
-        for (place, guards) in
-            recipe.parts.iter().enumerate().filter_map(|(n, part)| Some((n, part.guards.as_ref()?))).collect::<Vec<_>>()
-        {
-            let nodes = self.graph.of_table(place);
-            for (n, guard) in guards.iter().enumerate() {
-                for node in self.passing(place, &nodes, &guard.sql).await? {
-                    self.graph.passed_guards.entry(node).or_default().push(n);
-                }
-            }
-        }
-
-        for hook in recipe.actions.iter().filter(|_| recipe.rule.purge) {
-            let test = self.dialect.condition(recipe.tree.root(), &hook.condition)?;
-            let asked = self.passing(0, &self.graph.of_table(0), &test).await?;
-            self.graph.asked.push(asked);
-        }
-        Ok(())
-    }
-
-    async fn apply_holds(&mut self, catalog: &Catalog) -> Result<()> {
-        for hold in catalog.holds(self.session).await? {
-            for (place, table) in self.recipe.tree.tables.iter().enumerate() {
-                let Some(test) = self.errand.schema.covered(table, &hold.table, &hold.condition).await? else {
-                    continue;
-                };
-                for node in self.passing(place, &self.graph.of_table(place), &test).await? {
-                    self.graph.stays.insert(node, Stay::kept(ReasonCode::Held, format!("held by {:?}", hold.name)));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Keeps records that were restored, by whichever rule, until `rearchive_after` has passed.
-    async fn apply_marks(&mut self, catalog: &Catalog) -> Result<()> {
-        let (root, heads) = (self.recipe.tree.root(), self.graph.heads());
-        let expiry = self.recipe.rule.rearchive_after.as_ref().map(|period| period.before(self.errand.now));
-        let layouts = catalog.restored_layouts(self.session).await?;
-        let of_root = layouts.iter().filter(|layout| root.is_known_as(&layout.root().name));
-        let witnesses: std::collections::BTreeSet<_> =
-            of_root.map(|layout| (&layout.root().name, &layout.witness)).collect();
-        for (table, witness) in witnesses {
-            let (label, mut nodes) = (table.to_string(), HashMap::<i64, Vec<usize>>::new());
-            for (node, values) in self.read(0, &heads, &root.pick(witness)).await? {
-                nodes.entry(digest(&label, &values)).or_default().push(node);
-            }
-            let digests: Vec<i64> = nodes.keys().copied().collect();
-            for (digest, restored_at) in catalog.marks(self.session, &digests).await? {
-                for &node in nodes.get(&digest).into_iter().flatten() {
-                    match expiry {
-                        Some(expiry) if restored_at <= expiry => self.graph.marks.push((node, digest)),
-                        Some(_) => self.stay(node, || {
-                            Stay::kept(ReasonCode::Restored, "restored, and rearchive_after has not passed")
-                        }),
-                        None => self.stay(node, || {
-                            Stay::kept(ReasonCode::Restored, "restored, and the rule has no rearchive_after")
-                        }),
-                    }
-                }
-            }
-        }
-        self.graph.marks.sort_unstable();
-        Ok(())
-    }
-
-    async fn read_values(&mut self) -> Result<()> {
-        for (place, part) in self.recipe.parts.iter().enumerate() {
-            let columns = self.recipe.tree.tables[place].pick(&part.reads);
-            if !columns.is_empty() {
-                for (node, values) in self.read(place, &self.graph.of_table(place), &columns).await? {
-                    self.graph.nodes[node].values = values;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn read(&mut self, table: usize, nodes: &[usize], columns: &[Column]) -> Result<Vec<(usize, Row)>> {
-        if nodes.is_empty() || columns.is_empty() {
-            return Ok(Vec::new());
-        }
-        let items = self.read_items(&self.recipe.tree.tables[table], columns);
-        let rows =
-            self.session.query(sql!["SELECT ", items, ", _rv_set._rv_n FROM ", self.numbered(table, nodes)]).await?;
-        rows.into_iter().map(|mut row| Ok((number(&row.pop().unwrap_or_default())?, row))).collect()
-    }
-
-    /// Those of `nodes` that pass `test`, in order.
-    async fn passing(&mut self, table: usize, nodes: &[usize], test: &Sql) -> Result<Vec<usize>> {
-        if nodes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let rows = self
-            .session
-            .query(sql!["SELECT _rv_set._rv_n FROM ", self.numbered(table, nodes), " WHERE ", test])
-            .await?;
-        let mut passing = rows.iter().map(|row| number(&row[0])).collect::<Result<Vec<_>>>()?;
-        passing.sort_unstable();
-        Ok(passing)
-    }
-
-    /// Some rows of a table, each with its number in the graph as `_rv_set._rv_n`.
-    fn numbered(&self, table: usize, nodes: &[usize]) -> Sql {
+    /// Some rows of a table, each with its number in the graph as its cargo.
+    pub(super) fn numbered(&self, table: usize, nodes: &[usize]) -> Reach {
         let numbers = nodes.iter().map(|&node| Value::Int(node as i64)).collect();
         self.dialect.picked(&Picked {
             table: &self.recipe.tree.tables[table],
@@ -387,62 +280,56 @@ impl<'a> Gatherer<'a> {
         })
     }
 
-    fn read_items(&self, table: &Table, columns: &[Column]) -> Sql {
-        Sql::join(columns.iter().map(|column| self.dialect.read(table, column)), ", ")
-    }
-
     fn cursor(&self, table: usize) -> &'a [Column] {
         if table == 0 { &self.recipe.cursor } else { &[] }
     }
 
-    /// What [`Self::found`] takes apart, after the parent's number.
+    /// What [`Self::found`] takes apart.
     fn items(&self, place: usize) -> Sql {
-        let table = &self.recipe.tree.tables[place];
-        let cursor = self.cursor(place).iter().map(|column| self.dialect.read(table, column));
-        Sql::join([self.dialect.row_size(table)].into_iter().chain(cursor).chain(self.dialect.address(table)), ", ")
+        let (table, dialect) = (&self.recipe.tree.tables[place], self.dialect);
+        let values = self.cursor(place).iter().chain(&self.early[place]).map(|column| dialect.read(table, column));
+        Sql::join(dialect.address(table).into_iter().chain(values).chain([dialect.row_size(table)]), ", ")
     }
 
-    fn found(&self, table: usize, row: Row) -> Result<Found> {
-        let mut values = row.into_iter();
-        let mut next = || number(&values.next().unwrap_or_default());
-        let (parent, bytes) = (next()?, next()? as u64);
-        Ok(Found {
-            parent,
-            bytes,
-            key: values.by_ref().take(self.cursor(table).len()).collect(),
-            address: values.collect(),
-        })
+    fn found(&self, table: usize, mut row: Row, parent: usize) -> Result<Found> {
+        let bytes = last_number(&mut row)? as u64;
+        let values = row.split_off(row.len() - self.early[table].len());
+        let key = row.split_off(row.len() - self.cursor(table).len());
+        Ok(Found { parent, bytes, key, values, address: row })
     }
 
     /// The row's node, which is made if it is new, and its parent's.
     fn add(&mut self, table: usize, found: Found) -> Result<(usize, usize)> {
-        let nodes = &mut self.graph.nodes;
-        let node = match self.by_address.entry((table, found.address)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                nodes.push(Node {
-                    table,
-                    address: new.key().1.clone(),
-                    copies: 1,
-                    key: found.key,
-                    head: false,
-                    values: Row::new(),
-                });
-                self.bytes += found.bytes;
-                *new.insert(nodes.len() - 1)
-            }
-        };
-        check_size(self.keys, nodes.len() as u64, self.bytes)?;
-        Ok((node, found.parent))
+        let Found { parent, bytes, key, values, address } = found;
+        if let Some(&known) = self.node_at(table, &address) {
+            return Ok((known, parent));
+        }
+        let node = self.graph.nodes.len();
+        if let Some(by_address) = &mut self.by_address[table] {
+            by_address.insert(address.clone(), node);
+        }
+        self.graph.nodes.push(Node { table, address, copies: 1, key, head: false, values });
+        self.bytes += bytes;
+        check_size(self.keys, node as u64 + 1, self.bytes)?;
+        Ok((node, parent))
+    }
+
+    fn node_at(&self, table: usize, address: &Row) -> Option<&usize> {
+        self.by_address[table].as_ref()?.get(address)
     }
 
     /// The first reason found is the one reported.
-    fn stay(&mut self, node: usize, stay: impl FnOnce() -> Stay) {
+    pub(super) fn stay(&mut self, node: usize, stay: impl FnOnce() -> Stay) {
         self.graph.stays.entry(node).or_insert_with(stay);
     }
 }
 
-const NO_LONGER_SELECTED: &str = "it changed after it was queued, and no longer satisfies the rule";
+pub(super) const NO_LONGER_SELECTED: &str = "it changed after it was queued, and no longer satisfies the rule";
+
+/// Takes it off the row.
+pub(super) fn last_number(row: &mut Row) -> Result<usize> {
+    number(&row.pop().unwrap_or_default())
+}
 
 fn number(value: &Value) -> Result<usize> {
     value

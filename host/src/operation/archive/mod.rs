@@ -8,6 +8,7 @@ mod advice;
 mod cluster;
 mod cut;
 mod dangling;
+mod examine;
 mod gather;
 mod graph;
 mod judge;

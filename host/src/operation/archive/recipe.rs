@@ -242,6 +242,11 @@ impl Recipe {
         !self.actions.is_empty() || guards.chain([&self.selector]).any(|selector| selector.inexact().next().is_some())
     }
 
+    /// Whether a row of the table can turn up again after it was gathered.
+    pub fn may_meet_twice(&self, table: usize) -> bool {
+        !self.tree.tables[table].has_distinct_addresses() || self.tree.edges.iter().any(|edge| edge.child == table)
+    }
+
     /// Whether two records can reach the same row.
     pub fn shares_rows(&self) -> bool {
         let moving = || self.tree.edges.iter().filter(|edge| edge.moves());

@@ -153,7 +153,7 @@ impl Register {
 
     /// The table that is made last stands for all.
     pub async fn exists(&self) -> Result<bool> {
-        Ok(self.database.describe(&self.stores.name).await?.is_some())
+        self.database.exists(&self.stores.name).await
     }
 
     pub async fn create(&self) -> Result<()> {

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
 use super::{Batch, BatchPart, Copier, Intake, Receipt, Shelf, Store};
-use crate::database::{Cargo, Database, Own, Session, Sql, sql};
+use crate::database::{Cargo, Database, Own, Reach, Session, Sql, sql};
 use crate::model::{Column, ErrorKind, Layout, Table, TableLayout, TableName, Value};
 
 const RULE: &str = "_rv_rule";
@@ -153,30 +153,33 @@ impl TableIntake {
         let twin = |name: &str| archive.column(name).with_context(|| format!("{} has no column {name}", archive.name));
         let mut rows = part.rows;
         let mut carry = |column: Column, values: Vec<Value>| {
-            let name = format!("_rv_{}", rows.cargo.len());
-            rows.cargo.push(Cargo { column: Column { name: name.clone(), ..column }, values });
-            sql!["_rv_set.", name]
+            rows.cargo.push(Cargo { column: Column { name: format!("_rv_{}", rows.cargo.len()), ..column }, values });
         };
 
         let (records, numbers) = part.owners.iter().map(|&(record, number)| (record.into(), number.into())).unzip();
+        carry(dialect.own_column(RECORD, Own::Int), records);
+        carry(dialect.own_column(ROW, Own::Int), numbers);
+        let mut carried = vec![twin(RECORD)?, twin(ROW)?];
+        for (name, values) in table.changed.iter().zip(part.changed) {
+            carry(twin(name)?.clone(), values);
+            carried.push(twin(name)?);
+        }
+        let Reach { from, cargo } = dialect.picked(&rows);
+
         let text = dialect.own_column(ARCHIVED_AT, Own::Text);
         // It goes into a subquery, or PostgreSQL would parse it again for each row.
         let archived_at = dialect.convert(Value::from(archived_at).into(), &text, twin(ARCHIVED_AT)?);
-        let mut items = vec![
-            (twin(RECORD)?, carry(dialect.own_column(RECORD, Own::Int), records)),
-            (twin(ROW)?, carry(dialect.own_column(ROW, Own::Int), numbers)),
+        let mut items: Vec<(&Column, Sql)> = carried.into_iter().zip(cargo).collect();
+        items.extend([
             (twin(RULE)?, Value::from(self.layout.rule.as_str()).into()),
             (twin(LAYOUT)?, Value::from(self.layout.id).into()),
             (twin(ARCHIVED_AT)?, sql!["(SELECT ", archived_at, ")"]),
-        ];
-        for (name, values) in table.changed.iter().zip(part.changed) {
-            items.push((twin(name)?, carry(twin(name)?.clone(), values)));
-        }
+        ]);
         for column in table.columns.iter().filter(|column| table.has_intact(&column.name)) {
             let live = dialect.column(rows.table, &column.name).into();
             items.push((twin(&column.name)?, dialect.convert(live, column, twin(&column.name)?)));
         }
         let (columns, values): (Vec<_>, Vec<_>) = items.into_iter().unzip();
-        Ok(dialect.insert(archive, &columns, sql!["SELECT ", Sql::join(values, ", "), " FROM ", dialect.picked(&rows)]))
+        Ok(dialect.insert(archive, &columns, sql!["SELECT ", Sql::join(values, ", "), " FROM ", from]))
     }
 }

@@ -85,7 +85,8 @@ async fn many_rows_are_deleted_without_touching_those_around_and_between_them() 
 /// Selects the address of each child of the picked parents, whose `column` is in its `link`.
 fn children(dialect: &dyn Dialect, parents: &Picked<'_>, column: &str, child: &Table, link: &str) -> Sql {
     let from = Column { name: "_rv_0".into(), ..parents.table.column(column).unwrap().clone() };
-    let parents = sql!["SELECT ", dialect.column(parents.table, column), " AS _rv_0 FROM ", dialect.picked(parents)];
+    let parents =
+        sql!["SELECT ", dialect.column(parents.table, column), " AS _rv_0 FROM ", dialect.picked(parents).from];
     let from = dialect.children(parents, child, &[(from, child.column(link).unwrap().clone())]);
     sql!["SELECT ", Sql::join(dialect.address(child), ", "), " FROM ", from, dialect.lock(child, Lock::NoWait)]
 }
@@ -137,7 +138,7 @@ async fn rows_with_no_key_share_an_address_only_when_stored_alike() {
     let (table, mut mover) = (f.table("c").await, f.write().await);
     let rows = f.lock(&mut *mover, &table, sql!["TRUE"], Lock::Wait).await.unwrap();
     assert_eq!(rows.len(), 7);
-    let count = |rows| sql!["SELECT COUNT(*) FROM ", f.dialect().picked(&picked(&table, rows))];
+    let count = |rows| sql!["SELECT COUNT(*) FROM ", f.dialect().picked(&picked(&table, rows)).from];
     assert_eq!(ints(mover.query(count(&rows)).await.unwrap()), [8]);
     assert_eq!(mover.execute(f.dialect().delete(&picked(&table, &rows[..1]))).await.unwrap(), 2);
     assert_eq!(mover.execute(f.dialect().delete(&picked(&table, &rows[1..]))).await.unwrap(), 6);
