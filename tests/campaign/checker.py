@@ -159,7 +159,8 @@ class Checker:
             yield f"doubled: {table} {row['id']} is in {' and '.join(spell(place) for place, _ in copies)}"
         for place, copy in copies:
             for column in (column for column in row if copy[column] != row[column]):
-                yield f"altered: {table} {row['id']} in {spell(place)}: {column} {copy[column]!r}, not {row[column]!r}"
+                values = f"{copy[column]!r:.40}, not {row[column]!r:.40}"
+                yield f"altered: {table} {row['id']} in {spell(place)} has the {column} {values}"
 
     def bury(self, rows: list[tuple[str, Row]], last_place: Place) -> Iterator[str]:
         """A record that is nowhere must have been destroyed, and rightly."""

@@ -33,13 +33,14 @@ class Command:
             environment |= {"LD_PRELOAD": FAKETIME, "FAKETIME_TIMESTAMP_FILE": str(self.clock)}
             environment |= {"FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
         with self.out.open("wb") as out, self.err.open("wb") as err:
-            # It yields to those who are to interrupt it.
-            line = ["nice", os.environ["ROWVAULT"], *arguments, "--json"]
+            line = [os.environ["ROWVAULT"], *arguments, "--json"]
             self.process = subprocess.Popen(
                 line, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err
             )
         self.began_at: float | None = None
         self.effort = 0.0
+        # The machine stood still meanwhile, which lets time limits run out.
+        self.overslept = False
         self.report: dict[str, Any] = {}
         self.output = ""
 

@@ -218,7 +218,10 @@ class Mariadb(Server):
         return f"mysql://campaign:{PASSWORD}@127.0.0.1:{port}/live?ssl-mode=DISABLED"
 
     def flush(self, connection: Connection) -> None:
-        connection.execute("FLUSH ENGINE LOGS")
+        """`FLUSH ENGINE LOGS` would do nothing, but InnoDB syncs its log before it removes a table's file."""
+        name = f"flush_{threading.get_native_id()}"
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {name} (id INTEGER)")
+        connection.execute(f"DROP TABLE {name}")
 
 
 SERVERS: dict[str, type[Server]] = {"postgres": Postgres, "mariadb": Mariadb}

@@ -8,13 +8,13 @@ import itertools
 import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
 import traceback
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -117,9 +117,11 @@ def main() -> int:
         if any(pair.startswith(name) for pair in pairs):
             server.make_template(work / name)
     share = -(-arguments.faults // len(pairs))
-    with ProcessPoolExecutor(len(pairs), multiprocessing.get_context("fork")) as pool:
+    # So that each scene stops its server.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    with multiprocessing.get_context("fork").Pool(len(pairs)) as pool:
         playing = partial(play, seed=arguments.seed, faults=share, work=work, mounts=arguments.mounts)
-        results = dict(zip(pairs, pool.map(playing, pairs), strict=True))
+        results = dict(zip(pairs, pool.map(playing, pairs, 1), strict=True))
 
     report(results)
     failed = sum(bool(problems) for _, problems in results.values())

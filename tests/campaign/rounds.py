@@ -81,7 +81,7 @@ class Director:
     @contextmanager
     def writing(self) -> Iterator[None]:
         stop = threading.Event()
-        working = [self.threads.submit(writer.work, stop) for writer in self.writers]
+        working = [self.threads.submit(writer.work, self.scene.progress, stop) for writer in self.writers]
         try:
             yield
         finally:
@@ -106,7 +106,7 @@ class Director:
         if not self.deck:
             self.deck = [fault for fault in [*FAULTS, KILL] if fault.applies(self.scene)]
             self.random.shuffle(self.deck)
-        count = self.random.randint(1, 2)
+        count = self.random.randint(2, 3)
         drawn, self.deck = self.deck[:count], self.deck[count:]
         return sorted(dict.fromkeys(drawn), key=lambda fault: fault is KILL)
 
@@ -134,8 +134,9 @@ class Director:
             if self.reaches(command, share * usual):
                 event()
         scene.wait(command)
-        if command.process.returncode == 0 or command.effort > usual:
-            self.figures.efforts[operation] = (2 * usual + command.effort) / 3
+        # One that was cut short would have taken longer, so later faults are tried later.
+        whole = command.effort if command.process.returncode == 0 else max(command.effort, 1.5 * usual)
+        self.figures.efforts[operation] = (usual + whole) / 2
         hits = [name for name, proof in proofs.items() if proof()]
         self.reported += [command, scene.wait(rival)] if rival else [command]
         while self.placing:
@@ -148,9 +149,9 @@ class Director:
         for _ in range(100_000):
             if command.has_ended():
                 break
+            self.scene.watch(command)
             if command.has_begun() and command.effort >= effort:
                 return True
-            self.scene.keep_server_up()
             time.sleep(0.002)
         return False
 
@@ -184,14 +185,15 @@ class Director:
         """Also those that were placed although a fault kept `hold add` from saying so."""
         del self.checker.holds[keep:]
         kept = [hold.name for hold in self.checker.holds]
-        for hold in self.scene.succeed("hold", "list").report["holds"]:
-            if not hold["released_at"] and hold["name"] not in kept:
-                self.scene.succeed("hold", "release", hold["name"])
+        with closing(self.scene.database.connect()) as connection:
+            in_force = connection.column("SELECT name FROM rowvault_hold WHERE released_at IS NULL")
+        for name in set(in_force) - set(kept):
+            self.scene.succeed("hold", "release", name)
 
     def check(self, settling: list[str]) -> None:
         scene = self.scene
         scene.heal()
-        settled = scene.wait(scene.start(settling))
+        settled = scene.run_in_peace(*settling)
         history = [transaction for writer in self.writers for transaction in writer.history]
         with closing(scene.database.connect()) as connection:
             problems = self.checker.check(connection, history, scene.files())

@@ -1,22 +1,21 @@
 """A fresh disk with a database, a store and a configuration on it."""
 
 import shutil
+import threading
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING
 
 import helpdesk
+from bucket import Bucket
 from command import Command
 from databases import SERVERS, Database, Server, Sqlite
 from disk import Disk
 
-if TYPE_CHECKING:
-    from bucket import Bucket
-
 # In steps and not by the clock, which runs on while a machine sleeps.
 STEP, MOST_STEPS = 0.01, 18_000
+EFFORT_PER_WRITE = 0.004
 
 
 class Violation(Exception):
@@ -35,6 +34,8 @@ class Scene:
         self.disk = Disk(self.home / "disk", mounts)
         cleanup.callback(self.disk.remove)
         self.folder, self.cleanup = self.disk.path, cleanup
+        # Set whenever a command has got on, so that the writers keep step with it on any machine.
+        self.progress = threading.Event()
 
         self.database: Database
         if database in SERVERS:
@@ -50,12 +51,8 @@ class Scene:
 
         store = {"table": "table", "folder": "file:archive", "s3": "bucket"}[self.store]
         text = 'database = "${DATABASE}"\nstate = "${STATE}"' + helpdesk.rule(random.choice(helpdesk.SELECTIONS), store)
-        self.bucket: Bucket | None = None
-        if self.store == "s3":
-            # It takes seconds to load.
-            import bucket
-
-            self.bucket = bucket.Bucket()
+        self.bucket = Bucket() if self.store == "s3" else None
+        if self.bucket:
             cleanup.callback(self.bucket.close)
             text += f"[stores.bucket]{self.bucket.settings()}"
         (self.folder / "rowvault.toml").write_text(text)
@@ -69,18 +66,22 @@ class Scene:
         self.note(f"{command.process.pid} starts, with {state}: {command}")
         return command
 
-    def keep_server_up(self) -> None:
+    def watch(self, command: Command) -> None:
+        effort = command.effort
+        if command.has_begun() and command.effort // EFFORT_PER_WRITE > effort // EFFORT_PER_WRITE:
+            self.progress.set()
         if isinstance(self.database, Server):
             self.database.revive()
 
     def wait(self, command: Command) -> Command:
         """Whatever befalls a command, it ends, does not panic, and does not blame its configuration."""
         for _ in range(MOST_STEPS):
-            command.has_begun()
+            self.watch(command)
             if command.has_ended():
                 break
-            self.keep_server_up()
+            asleep = time.monotonic()
             time.sleep(STEP)
+            command.overslept |= time.monotonic() - asleep > 2
         status = command.process.poll()
         command.finish()
         self.note(f"{command.process.pid} ends with {status}:\n{' '.join(command.output.split())}")
@@ -90,8 +91,12 @@ class Scene:
             raise Violation(f"crashed: {command} ended with {status}: {command.output}")
         return command
 
-    def succeed(self, *arguments: str) -> Command:
+    def run_in_peace(self, *arguments: str) -> Command:
         command = self.wait(self.start(list(arguments)))
+        return self.run_in_peace(*arguments) if command.overslept and command.process.returncode else command
+
+    def succeed(self, *arguments: str) -> Command:
+        command = self.run_in_peace(*arguments)
         if command.process.returncode:
             raise Violation(f"stuck: {command} fails with no fault in its way: {command.output}")
         return command

@@ -51,15 +51,20 @@ class Writer:
             for table in rows:
                 self.insert(table, *rows[table])
 
-    def work(self, stop: threading.Event) -> None:
+    def work(self, cue: threading.Event, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 with closing(self.database.connect()) as self.connection:
-                    while not stop.wait(self.random.uniform(0, 0.04)):
-                        self.change()
-            # Its row has just been archived, or it met a deadlock or a fault. Closing has rolled it back.
+                    while not stop.is_set():
+                        cue.wait(0.2)
+                        cue.clear()
+                        try:
+                            self.change()
+                        # Its row has just been archived, or it met a deadlock or a fault.
+                        except ERRORS:
+                            self.connection.execute("ROLLBACK")
             except ERRORS:
-                stop.wait(0.05)
+                stop.wait(0.1)
 
     def change(self) -> None:
         """Mostly among the first candidates, which is where a run is at work."""
