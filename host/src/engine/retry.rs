@@ -12,6 +12,8 @@ use crate::model::ErrorKind;
 
 /// How long a fault may last and still count as passing.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// However long they took. A process that was frozen finds its connection closed and its patience spent.
+const FEWEST_TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
@@ -34,7 +36,7 @@ impl Backoff {
     pub fn next(&mut self, started: Instant) -> Option<Duration> {
         let longest = (FIRST_PAUSE * (1 << self.tries.min(10))).min(LONGEST_PAUSE);
         self.tries += 1;
-        let patient = self.since.get_or_insert(started).elapsed() < PATIENCE || self.tries == 1;
+        let patient = self.since.get_or_insert(started).elapsed() < PATIENCE || self.tries < FEWEST_TRIES;
         // Uneven, so that two consumers that have collided do not do so again.
         patient.then(|| longest.mul_f64(0.5 + fastrand::f64() / 2.0))
     }

@@ -52,6 +52,15 @@ async fn passing_faults_are_tried_again_as_they_are() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn transactions_that_long_freezes_have_cost_are_tried_again() {
+    let calls = AtomicUsize::new(0);
+    let frozen = (SECOND * 100, Some(ErrorKind::Unreachable));
+    let table =
+        table("a", 0..8).scripted(move |_| if calls.fetch_add(1, SeqCst) < 3 { frozen } else { (MOMENT, None) });
+    assert_eq!(bench(8, 1).run(&[&table]).await.total().moved, 8);
+}
+
+#[tokio::test(start_paused = true)]
 async fn lasting_faults_and_panics_stop_their_rule_only() {
     for kind in [ErrorKind::Unreachable, ErrorKind::Config, ErrorKind::Refused, ErrorKind::Other, ErrorKind::Plugin] {
         let broken = table("a", 0..4).scripted(move |_| {
