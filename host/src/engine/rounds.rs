@@ -65,7 +65,8 @@ pub async fn retry_deferred(run: &Run) -> Result<()> {
         let tried = round(run, alone).await?;
         let moved = run.report().total().moved - before;
         let contended = |piled: &Piled| matches!(piled.record.reason.code, ReasonCode::Locked | ReasonCode::Changed);
-        if moved == 0 && (alone || !run.state().deferred.0.iter().any(contended)) {
+        // The records of a rule that has stopped, or that another run has taken over, get no turn.
+        if tried == 0 || moved == 0 && (alone || !run.state().deferred.0.iter().any(contended)) {
             break;
         }
         // Our own consumers lock each other out, and overtake each other on a chain. One at a time does neither.

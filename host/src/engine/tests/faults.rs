@@ -61,6 +61,14 @@ async fn transactions_that_long_freezes_have_cost_are_tried_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_ends_although_a_rule_that_has_stopped_has_locked_records() {
+    let faults = [Some(ErrorKind::Locked), None, Some(ErrorKind::Refused)];
+    let table = table("a", 0..3).scripted(move |ids| (MOMENT, faults[ids[0] as usize]));
+    let total = bench(1, 1).run(&[&table]).await.total();
+    assert_eq!((total.moved, codes(&total.kept)), (1, vec![(ReasonCode::Locked, 1)]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn lasting_faults_and_panics_stop_their_rule_only() {
     for kind in [ErrorKind::Unreachable, ErrorKind::Config, ErrorKind::Refused, ErrorKind::Other, ErrorKind::Plugin] {
         let broken = table("a", 0..4).scripted(move |_| {
