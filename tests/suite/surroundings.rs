@@ -4,6 +4,7 @@ use rowvault::{Destruction, DifferenceCode, RunOptions};
 
 use crate::support::*;
 
+suite!([mysql] x [folder]: files_are_refused_where_a_crash_could_undo_their_catalog);
 suite!(
     a_view_is_refused_by_name,
     an_archive_table_that_rowvault_did_not_make_is_left_alone,
@@ -257,4 +258,17 @@ async fn foreign_keys_that_the_account_cannot_see_stop_the_rule(site: Site) {
 
     site.execute(&format!("DROP TABLE {hidden}; REVOKE PROCESS ON *.* FROM {name}")).await;
     assert_eq!(site.run_as_planned().await.moved, 2);
+}
+
+/// The test servers do not flush their log at each commit.
+async fn files_are_refused_where_a_crash_could_undo_their_catalog(site: Site) {
+    parents(&site).await;
+    let Account { name, url } = site.account("hasty").await;
+    site.execute(&format!("GRANT ALL ON {}.* TO {name}; GRANT PROCESS ON *.* TO {name}", site.name)).await;
+    site.configure_as(&url, &due("parent", 2));
+
+    assert_contains(site.try_run().await.unwrap().rules[0].error.as_ref().unwrap(), "grant this account RELOAD");
+
+    site.execute(&format!("GRANT RELOAD ON *.* TO {name}")).await;
+    assert_eq!(site.run().await.total().moved, 2);
 }

@@ -99,6 +99,11 @@ pub trait Database: Send + Sync {
     /// How far this server is behind `primary`. An error when it is not replicating.
     async fn replica_lag(&self, primary: &dyn Database) -> Result<Duration>;
 
+    /// Fails as `Refused` if a crash of the server could undo a commit, and this account can do nothing about it.
+    async fn require_durable_commits(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Tells this database from a copy of it, however it is reached. It holds no secret.
     async fn identity(&self) -> Result<String>;
 

@@ -171,6 +171,8 @@ pub(super) struct Connection {
     most_bytes: usize,
     /// Whether the server has each commit on disk before it answers.
     pub syncs_commits: bool,
+    /// Until the server has refused to flush its log for this account.
+    pub may_flush: bool,
 }
 
 const THREAD: &str = "SELECT CONNECTION_ID(), @@hostname, @@port, @@server_id";
@@ -185,6 +187,7 @@ impl Connection {
             thread: Row::new(),
             most_bytes: usize::MAX,
             syncs_commits: true,
+            may_flush: true,
         })
     }
 

@@ -145,6 +145,21 @@ impl Database for MySql {
         Ok(Duration::from_secs(seconds.max(0).unsigned_abs()))
     }
 
+    async fn require_durable_commits(&self) -> Result<()> {
+        self.glance(async |connection| {
+            if connection.syncs_commits {
+                return Ok(());
+            }
+            match connection.run(sql![session::FLUSH_LOG]).await {
+                Err(error) if error::is(&error, &[error::NEEDS_PRIVILEGE]) => {
+                    Err(ErrorKind::Refused.error(session::not_durable(&self.connector.place)))
+                }
+                flushed => flushed.map(drop),
+            }
+        })
+        .await
+    }
+
     /// MariaDB gives a server no identifier of its own.
     async fn identity(&self) -> Result<String> {
         let server =

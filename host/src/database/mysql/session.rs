@@ -14,6 +14,15 @@ use crate::model::{self, Column, ErrorKind, Key, Row, Table, TableName};
 /// MySQL has no limit on idle transactions, only on idle connections. So that is low for as long as one is open.
 const AT_EASE: &str = "SET wait_timeout = DEFAULT";
 
+pub(super) const FLUSH_LOG: &str = "FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS";
+
+pub(super) fn not_durable(place: &str) -> String {
+    format!(
+        "a crash of {place} can undo its last commits; set innodb_flush_log_at_trx_commit = 1, \
+         or grant this account RELOAD so that it can flush the log"
+    )
+}
+
 pub(super) struct MySqlSession {
     connector: Arc<Connector>,
     dialect: Arc<MySqlDialect>,
@@ -83,16 +92,10 @@ impl MySqlSession {
     /// No session can ask for durable commits, but one may have the log written out after its own.
     async fn sync_log(&mut self) -> Result<()> {
         static WARNING: Once = Once::new();
-        match self.connection.run(sql!["FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS"]).await {
+        match self.connection.run(sql![FLUSH_LOG]).await {
             Err(error) if error::is(&error, &[error::NEEDS_PRIVILEGE]) => {
-                self.connection.syncs_commits = true;
-                WARNING.call_once(|| {
-                    tracing::warn!(
-                        "a crash of {} can undo its last commits; set innodb_flush_log_at_trx_commit = 1, \
-                         or grant this account RELOAD so that it can flush the log",
-                        self.connector.place
-                    );
-                });
+                self.connection.may_flush = false;
+                WARNING.call_once(|| tracing::warn!("{}", not_durable(&self.connector.place)));
                 Ok(())
             }
             // It has committed, but may not stay so.
@@ -176,7 +179,7 @@ impl Session for MySqlSession {
         if self.mode != Mode::Glance {
             self.run(sql![AT_EASE, "; COMMIT"]).await?;
         }
-        if self.mode == Mode::Write && !self.connection.syncs_commits {
+        if self.mode == Mode::Write && !self.connection.syncs_commits && self.connection.may_flush {
             self.sync_log().await?;
         }
         self.connector.put(self.connection);

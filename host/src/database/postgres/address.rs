@@ -1,4 +1,4 @@
-//! A `postgres://` URL, read as libpq reads it.
+//! A `postgres://` URL, read as libpq reads it. Of its variables, only the password and those for TLS count.
 
 use std::time::Duration;
 

@@ -63,6 +63,8 @@ impl Vault {
 
     /// The deed, which is made if the store is new.
     pub(super) async fn own(&self) -> Result<Deed> {
+        // A file that was removed would not come back with the catalog entry that a crash brings back.
+        self.database.require_durable_commits().await?;
         if let Some(deed) = self.deed().await? {
             return Ok(deed);
         }
