@@ -11,6 +11,7 @@ suite!(every_store:
     a_key_means_in_the_archive_what_its_collation_made_it_mean,
     a_held_record_is_not_restored_without_some_of_its_values,
     a_hold_placed_during_a_run_binds_once_it_returns,
+    a_hold_keeps_rows_that_were_archived_under_an_earlier_table_name,
     a_hold_on_a_masked_column_covers_every_record_that_might_match,
     a_hold_on_a_column_that_is_gone_covers_every_record_that_might_match,
 );
@@ -22,6 +23,8 @@ suite!(
     a_released_hold_stays_on_record,
     a_hold_that_could_miss_its_rows_is_refused,
 );
+
+suite!([sqlite]: a_thousand_holds_are_counted_and_obeyed);
 
 const DUE: &str = "retention = { for = '1y', from = 'closed_at' }\n";
 
@@ -78,6 +81,36 @@ async fn a_key_means_in_the_archive_what_its_collation_made_it_mean(site: Site) 
 
     assert_eq!((receipt.erased, receipt.held), (1, 1));
     assert_eq!(site.archived_ids("person").await, [1, 3, 4]);
+}
+
+async fn a_hold_keeps_rows_that_were_archived_under_an_earlier_table_name(site: Site) {
+    site.helpdesk(2).await;
+    site.configure(&format!("{CLOSED_TICKETS}{DUE}"));
+    site.run().await;
+    site.execute("ALTER TABLE comment RENAME TO remark").await;
+    site.open().await.hold("suit", "remark", by_key(1)).await;
+    site.execute("DROP TABLE remark").await;
+
+    assert_eq!(by_code(&completed(site.open().await.destroy_due().await).kept), [(Held, 1)]);
+}
+
+async fn a_thousand_holds_are_counted_and_obeyed(site: Site) {
+    site.helpdesk(2).await;
+    children(&site, "asset", "ticket", "SET NULL", "(1, 1), (2, 2)").await;
+    site.configure(CLOSED_TICKETS);
+    let archiver = site.open().await;
+    archiver.archive_by("tickets").await;
+    archiver.hold("a", "ticket", by_key(1)).await;
+    archiver.hold("b", "asset", by_key(1)).await;
+    site.execute(
+        "INSERT INTO rowvault_hold (name, on_table, wording, test, placed_at, placed_by)
+         SELECT name || n, on_table, wording, test, placed_at, placed_by FROM rowvault_hold, {numbers 1000}",
+    )
+    .await;
+
+    assert_eq!(archiver.status().await.unwrap().rules[0].held, 1);
+    archiver.restored("tickets", All).await;
+    assert_eq!(site.rows("SELECT up FROM asset ORDER BY id").await, ["NULL", "2"]);
 }
 
 async fn a_hold_covers_rows_that_match_later(site: Site) {

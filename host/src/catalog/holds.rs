@@ -17,6 +17,9 @@ pub struct Hold {
     pub name: String,
     #[serde(serialize_with = "spell")]
     pub table: TableName,
+    /// The names that the table had when rows of it were archived.
+    #[serde(skip)]
+    pub(crate) former_names: Vec<TableName>,
     /// The key or query as it was typed.
     pub wording: String,
     /// With relative dates fixed when the hold was placed.
@@ -58,7 +61,7 @@ impl Catalog {
     pub async fn add_hold(&self, session: &mut dyn Session, hold: &Hold) -> Result<()> {
         let row = [
             hold.name.as_str().into(),
-            to_json(&hold.table)?,
+            to_json(&(&hold.table, &hold.former_names))?,
             hold.wording.as_str().into(),
             to_json(&hold.condition)?,
             stamp(hold.placed_at),
@@ -77,9 +80,11 @@ impl Catalog {
 }
 
 fn hold(row: &Row) -> Result<Hold> {
+    let (table, former_names) = from_json(&row[1])?;
     Ok(Hold {
         name: row[0].to_text().into(),
-        table: from_json(&row[1])?,
+        table,
+        former_names,
         wording: row[2].to_text().into(),
         condition: from_json(&row[3])?,
         placed_at: time(&row[4])?,

@@ -1,5 +1,7 @@
 //! Placing and releasing legal holds.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -38,7 +40,13 @@ pub async fn add(errand: &Errand, name: &str, table: &str, selection: &Selection
     if !is_table && subject.table.aliases.is_empty() && !subject.is_in(&lots) {
         return wrong(format!("{} is a view: place the hold on the table that has the rows", subject.name()));
     }
+    let archived = lots.iter().flat_map(|lot| &lot.layout.tables).filter(|table| table.is_known_as(subject.name()));
+    let mut former_names = Vec::new();
+    for name in archived.map(|table| &table.name).collect::<BTreeSet<_>>() {
+        former_names.extend(errand.schema.describe(name).await?.is_none().then(|| name.clone()));
+    }
     let hold = Hold {
+        former_names,
         name: name.to_owned(),
         table: subject.name().clone(),
         wording: match selection {

@@ -136,7 +136,13 @@ impl Lot {
 
     /// Picks the records that a hold covers.
     pub fn held_by(&self, hold: &Hold) -> Vec<Filter> {
-        self.sieve(&hold.table, &hold.condition).possible
+        let mut sieve = Sieve::default();
+        for (place, table) in self.layout.tables.iter().enumerate() {
+            if table.is_known_as(&hold.table) || hold.former_names.contains(&table.name) {
+                self.sift(place, false, &hold.condition, &mut sieve);
+            }
+        }
+        sieve.possible
     }
 
     /// As [`Shelf::read`], with NULL for a column that these rows were archived without.

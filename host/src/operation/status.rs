@@ -8,7 +8,8 @@ use super::{Errand, archive, destroy};
 use crate::catalog::Catalog;
 use crate::config::Rule;
 use crate::database::Mode;
-use crate::model::{ErrorKind, Report};
+use crate::model::{Condition, ErrorKind, Report};
+use crate::store::Filter;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
@@ -96,8 +97,15 @@ async fn count_archive(errand: &Errand, catalog: &Catalog, rule: &Rule, status: 
         status.destroyed += stock.destroyed;
     }
     for lot in Lot::all(errand, Some(catalog), |layout| rule.owns(layout)).await? {
-        status.held +=
-            lot.count(&mut *session, &holds.iter().flat_map(|hold| lot.held_by(hold)).collect::<Vec<_>>()).await?;
+        let mut held = vec![Vec::new(); lot.layout.tables.len()];
+        for filter in holds.iter().flat_map(|hold| lot.held_by(hold)) {
+            held[filter.place].push(filter.condition);
+        }
+        // One filter for each table: SQLite takes only 500 in a statement.
+        let held = held.into_iter().enumerate().filter(|(_, conditions)| !conditions.is_empty());
+        let held =
+            held.map(|(place, conditions)| Filter { place, root_only: false, condition: Condition::any(conditions) });
+        status.held += lot.count(&mut *session, &Vec::from_iter(held)).await?;
         status.due += destroy::due(errand, catalog, rule, lot, false).await?.count(&mut *session).await?;
     }
     Ok(())

@@ -204,13 +204,14 @@ impl Group<'_> {
 
     async fn lock(&self, session: &mut dyn Session, holds: &[Hold], links: &[Link]) -> Result<HashMap<Key, Found>> {
         let (dialect, table) = (self.errand.database().dialect(), self.table);
-        let mut held = vec![sql!["1 = 0"]];
+        let mut held = Sql::default();
         for hold in holds {
-            held.extend(self.errand.schema.covered(table, &hold.table, &hold.condition).await?);
+            if let Some(test) = self.errand.schema.covered(table, &hold.table, &hold.condition).await? {
+                held.push(sql![" WHEN ", test, " THEN 1"]);
+            }
         }
         let linked = self.columns.iter().map(|column| sql![dialect.column(table, &column.name), " IS NOT NULL"]);
-        let state =
-            sql!["CASE WHEN ", Sql::join(linked, " OR "), " THEN 0 WHEN ", Sql::join(held, " OR "), " THEN 1 END"];
+        let state = sql!["CASE WHEN ", Sql::join(linked, " OR "), " THEN 0", held, " END"];
         let items = self.key.iter().map(|column| dialect.read(table, column)).chain(dialect.address(table));
         let keys: Vec<Key> = links.iter().map(|link| link.row.clone()).collect();
         let rows = sql![dialect.from(table), " WHERE ", dialect.among(table, &self.key, &keys)];
