@@ -16,6 +16,7 @@ suite!([sqlite] x [table]:
     list_shows_what_each_plugin_has_and_which_are_broken,
     a_hook_that_was_not_written_is_a_configuration_error,
     test_shows_verdicts_changes_log_and_usage_for_json_records,
+    quoted_numbers_in_json_records_are_numbers_and_too_many_rows_are_refused,
     a_python_plugin_works_record_by_record,
     the_short_example_archives,
     the_service_example_keeps_tenants_apart,
@@ -271,4 +272,18 @@ async fn the_service_example_keeps_tenants_apart(site: Site) {
 
     assert_eq!(tenants[0].ints("SELECT id FROM orders").await, [2]);
     assert_eq!(tenants[1].ints("SELECT id FROM orders").await, [1, 2]);
+}
+
+async fn quoted_numbers_in_json_records_are_numbers_and_too_many_rows_are_refused(site: Site) {
+    let test = async |records: &str| {
+        std::fs::write(site.path("r.json"), records).unwrap();
+        site.rowvault(&["plugin", "test", "query", "--records=r.json", "--setting=query=n>200^zip=01", "--json"]).await
+    };
+
+    let trial = test(r#"[{ "n": "99", "zip": "01" }, { "n": "1000.5", "zip": "01" }, { "n": 300, "zip": "1" }]"#).await;
+    let trial = trial.exits(0).json();
+    assert_eq!([0, 1, 2].map(|n| trial["trials"][0]["records"][n]["verdict"].clone()), ["keep", "proceed", "keep"]);
+
+    let rows = vec![r#"{"x":1}"#; 20_001].join(",");
+    assert_contains(test(&format!(r#"{{ "note": [{rows}] }}"#)).await.exits(2).stdout, "up to 20000 related rows");
 }

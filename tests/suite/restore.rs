@@ -77,6 +77,7 @@ async fn a_wrong_request_gets_a_clear_message_and_changes_nothing(site: Site) {
 
     for (rule, request, message) in [
         ("tickets", Restoration::Selected(keys), "no record with the key \"99\""),
+        ("tickets", Restoration::Selected(rowvault::Selection::Keys(vec!["1".into(); 5001])), "up to 5000 keys"),
         ("tickets", Restoration::Selected(by_key("1x")), "1x"),
         ("tickets", Restoration::Selected(by_key("")), "empty"),
         ("tickets", Restoration::Selected(by_query("stat=closed")), "state"),

@@ -166,6 +166,7 @@ fn a_mistake_is_refused_with_its_line_and_its_cause() {
         ("\"archive\" }", "'move' }", 31, "\"clear\""),
         ("column = [\"order_id\"]", "columns = 'x'", 31, "did you mean \"column\"?"),
         ("[\"order_id\"]", "'x', references = ['a', 'b']", 31, "as many names"),
+        ("where = \"abandoned\"", &format!("select = [{}]", "'age',".repeat(51)), 35, "up to 50 entries"),
         ("rules.carts", "rules.Orders", 33, "letter case"),
         ("[rules.carts]", "[[rules.carts]]", 33, "[rules.NAME]"),
         ("where = \"abandoned\"", "select = []", 33, "neither"),
@@ -180,6 +181,8 @@ fn a_mistake_is_refused_with_its_line_and_its_cause() {
         let message = refusal(&FULL.replacen(right, wrong, 1));
         assert!(message.starts_with(&format!("line {line}: ")) && message.contains(cause), "{wrong}: {message}");
     }
+    let rules: String = (0..=1000).map(|n| format!("[rules.r{n}]\ntable = 't'\nwhere = 'true'\n")).collect();
+    assert!(refusal(&format!("database = 'sqlite:x'\n{rules}")).contains("up to 1000 rules"));
     assert!(refusal("").contains("\"database\" is missing"));
 }
 

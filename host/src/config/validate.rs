@@ -10,6 +10,10 @@ use super::origin::Section;
 use super::{Action, AllowedHost, Config, Location, PluginEntry, Relation, Rule, S3Options, StoreEntry, TABLE_STORE};
 use crate::model::{Period, did_you_mean};
 
+const MOST_RULES: usize = 1000;
+/// Of one rule, in `related` and in each list of plugins.
+const MOST_ENTRIES: (usize, usize) = (500, 50);
+
 /// A word on the line at fault, and what is wrong there.
 struct Fault(String, String);
 
@@ -32,6 +36,9 @@ pub(super) fn config(config: &Config) -> Result<()> {
     }
     for (name, entry) in &config.stores {
         within(Section::Store(name.clone()), store(name, entry))?;
+    }
+    if let Some(rule) = config.rules.get(MOST_RULES) {
+        return Err(config.error_at(&rule.name, "", format!("a configuration can have up to {MOST_RULES} rules")));
     }
     // An archive belongs to a name, so no two rules may share one, past or present. Names also go
     // into file names, where letter case may not count.
@@ -218,6 +225,11 @@ fn rule(rule: &Rule) -> Checked {
         "",
         "it has neither \"select\" nor \"where\", so it would take every row: add one (where = \"1 = 1\" takes all)",
     )?;
+    let plugins = [("select", &rule.select), ("on_archive", &rule.on_archive), ("on_destroy", &rule.on_destroy)];
+    let lists = plugins.map(|(key, uses)| (key, uses.len(), MOST_ENTRIES.1));
+    for (key, count, most) in lists.into_iter().chain([("related", rule.related.len(), MOST_ENTRIES.0)]) {
+        require(count <= most, key, format!("{key:?} can have up to {most} entries"))?;
+    }
     filter(&rule.filter)?;
     columns("key", &rule.key)?;
     rule.related.iter().try_for_each(relation)?;

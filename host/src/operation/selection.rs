@@ -14,6 +14,9 @@ use crate::model::{
 };
 use crate::plugin::{self, Stage};
 
+/// Each becomes up to three parameters of one statement, of which SQLite takes 32,766.
+const MOST_KEY_PARTS: usize = 5000;
+
 /// Which rows of a table.
 #[derive(Clone, Debug)]
 pub enum Selection {
@@ -104,6 +107,10 @@ impl Subject {
     pub async fn condition(&self, errand: &Errand, selection: &Selection, strict: bool) -> Result<Condition> {
         let condition = match selection {
             Selection::All => Condition::TRUE,
+            Selection::Keys(keys) if keys.len() * self.key.len() > MOST_KEY_PARTS => {
+                let most = MOST_KEY_PARTS / self.key.len();
+                return Err(ErrorKind::Config.error(format!("give up to {most} keys of {} at a time", self.name())));
+            }
             Selection::Keys(keys) => {
                 Condition::any(keys.iter().map(|key| self.key_condition(key)).collect::<Result<Vec<_>>>()?)
             }

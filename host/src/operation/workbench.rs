@@ -2,7 +2,7 @@
 //!
 //! The records go into a throwaway SQLite database, so that they take the same way as real rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -18,6 +18,9 @@ use crate::plugin::{PluginInfo, Plugins, Purpose, Stage};
 
 /// The column that numbers the records, and ties related rows to them.
 const NUMBER: &str = "_record";
+
+/// Of related tables, and of their rows in all.
+const MOST_RELATED: (usize, usize) = (100, 20_000);
 
 /// Each row, with the number of its record.
 type Rows<'a> = Vec<(i64, Vec<(&'a String, &'a Json)>)>;
@@ -62,9 +65,10 @@ impl Workbench {
         records: &[Map<String, Json>],
     ) -> Result<Trial> {
         if !(1..=MOST_RECORDS).contains(&records.len()) {
-            return Err(ErrorKind::Config.error(format!("a plugin can be tested on 1 to {MOST_RECORDS} records")));
+            let message = format!("a plugin can be tested on 1 to {MOST_RECORDS} records, not on {}", records.len());
+            return Err(ErrorKind::Config.error(message));
         }
-        let (own, related) = split(records);
+        let (own, related) = split(records)?;
         let mut rule = Rule::new("test", table);
         rule.filter = Some("1 = 1".into());
         rule.related = related.keys().map(|&name| Relation::new(name, NUMBER, Action::Archive)).collect();
@@ -90,7 +94,7 @@ impl Workbench {
 }
 
 /// The records' own rows, and those of each related table.
-fn split(records: &[Map<String, Json>]) -> (Rows<'_>, BTreeMap<&String, Rows<'_>>) {
+fn split(records: &[Map<String, Json>]) -> Result<(Rows<'_>, BTreeMap<&String, Rows<'_>>)> {
     let mut holds_rows = BTreeMap::new();
     for (name, value) in records.iter().flatten().filter(|(_, value)| !value.is_null()) {
         *holds_rows.entry(name).or_insert(true) &=
@@ -98,6 +102,14 @@ fn split(records: &[Map<String, Json>]) -> (Rows<'_>, BTreeMap<&String, Rows<'_>
     }
     let mut related: BTreeMap<_, Rows> =
         holds_rows.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| (name, Vec::new())).collect();
+    let lists = records.iter().flatten().filter(|(name, _)| related.contains_key(name));
+    let rows: usize = lists.filter_map(|(_, rows)| rows.as_array()).map(Vec::len).sum();
+    if related.len() > MOST_RELATED.0 || rows > MOST_RELATED.1 {
+        let (tables, rows) = MOST_RELATED;
+        return Err(
+            ErrorKind::Config.error(format!("the records can have up to {rows} related rows, in {tables} tables"))
+        );
+    }
     let mut own = Vec::new();
     for (number, record) in (1..).zip(records) {
         own.push((number, record.iter().filter(|(name, _)| !related.contains_key(name)).collect()));
@@ -106,18 +118,21 @@ fn split(records: &[Map<String, Json>]) -> (Rows<'_>, BTreeMap<&String, Rows<'_>
             rows.extend(given.map(|row| (number, row.iter().collect())));
         }
     }
-    (own, related)
+    Ok((own, related))
 }
 
 async fn fill(session: &mut dyn Session, dialect: &dyn Dialect, table: &str, key: &str, rows: &Rows<'_>) -> Result<()> {
-    let mut types = BTreeMap::new();
+    let (mut types, mut unquoted) = (BTreeMap::new(), BTreeSet::new());
     for &(name, value) in rows.iter().flat_map(|(_, row)| row) {
         let known = types.entry(name).or_insert(None);
         *known = match (*known, type_of(value)) {
             (Some("INTEGER"), Some("NUMERIC")) | (Some("NUMERIC"), Some("INTEGER")) => Some("NUMERIC"),
+            (Some("TEXT"), Some(_)) if value.is_string() => Some("TEXT"),
+            (Some(_), Some("TEXT")) if !unquoted.contains(name) => Some("TEXT"),
             (Some(one), Some(other)) if one != other => Some(""),
             (one, other) => one.or(other),
         };
+        unquoted.extend((!value.is_string() && !value.is_null()).then_some(name));
     }
     let mut create = sql!["CREATE TABLE ", dialect.quote(table), " (", NUMBER, " ", key];
     for (name, of_type) in types {
@@ -142,9 +157,25 @@ fn type_of(value: &Json) -> Option<&'static str> {
         Json::Bool(_) => "BOOLEAN",
         Json::Number(number) if number.is_i64() => "INTEGER",
         Json::Number(number) if number.is_f64() => "NUMERIC",
+        Json::String(text) if is_quoted_number(text) => {
+            if text.contains('.') {
+                "NUMERIC"
+            } else {
+                "INTEGER"
+            }
+        }
         Json::Number(_) | Json::String(_) => "TEXT",
         Json::Array(_) | Json::Object(_) => "JSON",
     })
+}
+
+/// Exports often quote their numbers, and as text "99" would be more than "200". A code with a leading zero or with
+/// more digits than a double keeps is no number.
+fn is_quoted_number(text: &str) -> bool {
+    let digits = text.trim_start_matches('-');
+    rowvault_sdk::is_number(text)
+        && digits.len() <= 15
+        && (!digits.starts_with('0') || digits == "0" || digits.starts_with("0."))
 }
 
 fn stored(value: &Json) -> Value {

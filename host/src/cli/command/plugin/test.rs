@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rowvault::config::{PluginEntry, PluginSource, PluginUse};
 use rowvault::{ChangedValue, ErrorKind, Stage, Trial, TrialFilter, TrialRecord, TrialVerdict, Usage, Workbench};
@@ -14,7 +14,7 @@ use crate::cli::text::{Page, counted, shorten, table, word};
 use crate::cli::{Context, Exit};
 use crate::json::Cell;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MOST_BYTES: u64 = 4 << 20;
 
 /// Show what a plugin answers for JSON records or a rule's real rows. Changes nothing
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ impl Test {
 
     async fn on_records(&self, context: &Context, plugin: &str, file: &Path) -> Result<Trial> {
         let records = read_records(file).map_err(|error| {
-            ErrorKind::Config.error(format!("cannot read records from {}: {error}", file.display()))
+            ErrorKind::Config.error(format!("cannot read records from {}: {error:#}", file.display()))
         })?;
         let mut entries = super::configured(context)?;
         let mut name = plugin.to_owned();
@@ -99,11 +99,13 @@ fn read_records(file: &Path) -> Result<Vec<Map<String, Json>>> {
     let mut bytes = Vec::new();
     input.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(bytes.len() as u64 <= MOST_BYTES, "it is over the limit of {} MiB", MOST_BYTES >> 20);
-    let text = str::from_utf8(&bytes)?.trim_start_matches('\u{feff}');
-    Ok(match text.trim_start().starts_with('[') {
-        true => serde_json::from_str(text)?,
-        false => serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>()?,
-    })
+    let text = str::from_utf8(&bytes).context("it is in another encoding: save it as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}');
+    match text.trim_start().starts_with('[') {
+        true => serde_json::from_str(text),
+        false => serde_json::Deserializer::from_str(text).into_iter().collect(),
+    }
+    .context("it is not plain JSON, as an array of objects or one object to a line")
 }
 
 fn key(record: &TrialRecord) -> String {
