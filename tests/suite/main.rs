@@ -32,6 +32,7 @@ mod sandbox;
 mod schema_changes;
 mod search;
 mod service;
+mod stored_formats;
 mod surroundings;
 mod times;
 mod tls;

@@ -21,8 +21,6 @@
 //!
 //! Nothing here reads a database or an archive through the product.
 
-#![allow(dead_code, unused_imports, reason = "not every helper has a user yet")]
-
 mod archive;
 mod browser;
 mod connection;

@@ -10,8 +10,8 @@ use crate::cli::text::{by_table, moment};
 use crate::cli::{Context, Exit};
 
 const PAGE: usize = 1000;
-const ACTIONS: [&str; 10] =
-    ["archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel"];
+const ACTIONS: [&str; 11] =
+    ["archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel", "adopt"];
 const COLUMNS: &[&str] = &[
     "id",
     "time",
