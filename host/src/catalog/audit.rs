@@ -16,7 +16,8 @@ pub struct AuditEntry {
     pub id: i64,
     pub time: Timestamp,
     pub actor: String,
-    /// `archive`, `purge`, `restore`, `destroy`, `erase`, `hold`, `release`, `pause`, `resume`, `cancel` or `adopt`.
+    /// `archive`, `purge`, `restore`, `destroy`, `erase`, `hold`, `release`, `pause`, `resume`, `cancel`,
+    /// `compact` or `adopt`.
     pub action: String,
     /// The rule, or the name of the hold.
     pub subject: Option<String>,

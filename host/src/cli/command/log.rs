@@ -10,8 +10,10 @@ use crate::cli::text::{by_table, moment};
 use crate::cli::{Context, Exit};
 
 const PAGE: usize = 1000;
-const ACTIONS: [&str; 11] =
-    ["archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel", "adopt"];
+const ACTIONS: [&str; 12] = [
+    "archive", "purge", "restore", "destroy", "erase", "hold", "release", "pause", "resume", "cancel", "compact",
+    "adopt",
+];
 const COLUMNS: &[&str] = &[
     "id",
     "time",
