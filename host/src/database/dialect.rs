@@ -54,6 +54,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// True of the rows that come after `key` in `ORDER BY columns`, by an index if there is one.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "the others walk range by range"))]
     fn after(&self, table: &Table, columns: &[Column], key: &Key) -> Sql;
 
     /// How a `SELECT` reads the picked rows and their cargo. Its time grows with the rows picked,
@@ -154,6 +155,7 @@ pub struct Cargo {
 
 impl Cargo {
     /// Its values, if they are all integers.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "only for servers"))]
     pub(super) fn ints(&self) -> Option<Vec<i64>> {
         self.values.iter().map(Value::int).collect::<Option<_>>().filter(|_| self.column.kind == Kind::Int)
     }

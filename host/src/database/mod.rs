@@ -100,11 +100,13 @@ pub trait Database: Send + Sync {
     async fn replica_lag(&self, primary: &dyn Database) -> Result<Duration>;
 
     /// Fails as `Refused` if a crash of the server could undo a commit, and this account can do nothing about it.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code, reason = "only files need it"))]
     async fn require_durable_commits(&self) -> Result<()> {
         Ok(())
     }
 
     /// Tells this database from a copy of it, however it is reached. It holds no secret.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code, reason = "only files have an owner"))]
     async fn identity(&self) -> Result<String>;
 
     /// Leaves no deleted bytes in files that the host can reach: SQLite's write-ahead log.
@@ -188,5 +190,6 @@ pub struct NewTable<'a> {
     /// A `Serial` column is the primary key without being listed here.
     pub primary_key: &'a [&'a str],
     /// The live table that it archives, whose encryption and row-level security it takes on.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "SQLite has neither"))]
     pub source: Option<&'a Table>,
 }

@@ -13,6 +13,7 @@ pub struct Options {
     /// How long a statement waits for someone else's lock before it fails as `Locked`.
     pub lock_timeout: Duration,
     /// How long a server keeps the transaction of a process that has fallen silent.
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code, reason = "only for servers"))]
     pub idle_timeout: Duration,
     /// The database refuses every change that these connections attempt.
     pub read_only: bool,
