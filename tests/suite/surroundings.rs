@@ -5,6 +5,7 @@ use rowvault::{Destruction, DifferenceCode, RunOptions};
 use crate::support::*;
 
 suite!([mysql] x [folder]: files_are_refused_where_a_crash_could_undo_their_catalog);
+suite!([mysql]: mariadb_has_a_commit_on_disk_although_it_is_set_not_to_sync);
 suite!(
     a_view_is_refused_by_name,
     an_archive_table_that_rowvault_did_not_make_is_left_alone,
@@ -195,6 +196,30 @@ async fn a_publication_of_all_tables_stops_nothing(site: Site) {
     round_trip(&site).await;
 }
 
+async fn mariadb_has_a_commit_on_disk_although_it_is_set_not_to_sync(site: Site) {
+    let servers = Servers::start(false);
+    let site = site.at(&servers.url("ROWVAULT_TEST_MYSQL")).await;
+    site.helpdesk(2).await;
+    site.configure(CLOSED_TICKETS);
+    site.prepare_archive().await;
+    let position = async |name: &str| {
+        site.int(&format!("SELECT variable_value FROM information_schema.global_status WHERE variable_name = '{name}'"))
+            .await
+    };
+    for (id, setting) in [(1, 0), (2, 2)] {
+        site.execute(&format!(
+            "SET GLOBAL innodb_flush_log_at_trx_commit = {setting}, GLOBAL innodb_flush_log_at_timeout = 2700;
+             UPDATE ticket SET subject = 'not synced' WHERE id = {id}"
+        ))
+        .await;
+        let before = position("INNODB_LSN_CURRENT").await;
+
+        site.rowvault(&["hold", "add", &format!("suit-{id}"), "ticket", "--key", &id.to_string()]).await.exits(0);
+
+        assert!(position("INNODB_LSN_FLUSHED").await > before, "with the setting {setting}");
+    }
+}
+
 /// These settings are the whole server's, so the test has a server and a replica of its own.
 async fn odd_modes_and_a_binary_log_of_statements_change_nothing(site: Site) {
     let servers = Servers::start(!site.rows("SELECT version()").await[0].contains("MariaDB"));
@@ -260,15 +285,17 @@ async fn foreign_keys_that_the_account_cannot_see_stop_the_rule(site: Site) {
     assert_eq!(site.run_as_planned().await.moved, 2);
 }
 
-/// The test servers do not flush their log at each commit.
+/// The tests' MySQL does not flush its log at each commit. On MariaDB rowvault needs no privilege to see to that.
 async fn files_are_refused_where_a_crash_could_undo_their_catalog(site: Site) {
     parents(&site).await;
     let Account { name, url } = site.account("hasty").await;
     site.execute(&format!("GRANT ALL ON {}.* TO {name}; GRANT PROCESS ON *.* TO {name}", site.name)).await;
     site.configure_as(&url, &due("parent", 2));
 
-    assert_contains(site.try_run().await.unwrap().rules[0].error.as_ref().unwrap(), "grant this account RELOAD");
+    if !site.rows("SELECT version()").await[0].contains("MariaDB") {
+        assert_contains(site.try_run().await.unwrap().rules[0].error.as_ref().unwrap(), "grant this account RELOAD");
+        site.execute(&format!("GRANT RELOAD ON *.* TO {name}")).await;
+    }
 
-    site.execute(&format!("GRANT RELOAD ON *.* TO {name}")).await;
     assert_eq!(site.run().await.total().moved, 2);
 }

@@ -190,9 +190,9 @@ impl Errand {
             let mut session = self.begin(Mode::Write).await?;
             // This waits for the transaction in question, should it still be committing.
             catalog.enter_alone(&mut *session).await?;
-            let logged = catalog.has_logged(&mut *session, &entry).await;
-            session.rollback().await;
-            logged
+            let logged = catalog.has_logged(&mut *session, &entry).await?;
+            // On MySQL it may be visible and not yet durable, which any later commit makes it.
+            session.commit().await.map(|()| logged)
         };
         for _ in 0..INQUIRIES {
             match inquire().await {

@@ -8,6 +8,7 @@ mod connection;
 mod ddl;
 mod describe;
 mod dialect;
+mod durability;
 mod error;
 mod foreign_keys;
 mod grants;
@@ -146,18 +147,8 @@ impl Database for MySql {
     }
 
     async fn require_durable_commits(&self) -> Result<()> {
-        self.glance(async |connection| {
-            if connection.syncs_commits {
-                return Ok(());
-            }
-            match connection.run(sql![session::FLUSH_LOG]).await {
-                Err(error) if error::is(&error, &[error::NEEDS_PRIVILEGE]) => {
-                    Err(ErrorKind::Refused.error(session::not_durable(&self.connector.place)))
-                }
-                flushed => flushed.map(drop),
-            }
-        })
-        .await
+        let (mariadb, place) = (self.dialect.server.mariadb, &self.connector.place);
+        self.glance(async |connection| durability::require(connection, mariadb, place).await).await
     }
 
     /// MariaDB gives a server no identifier of its own.

@@ -1,27 +1,18 @@
 //! Transactions.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 
 use super::connection::{Answer, Connection, Connector};
 use super::dialect::MySqlDialect;
-use super::{describe, error};
+use super::{describe, durability, error};
 use crate::database::{Dialect, Mode, Session, Sql, render, sql};
 use crate::model::{self, Column, ErrorKind, Key, Row, Table, TableName};
 
 /// MySQL has no limit on idle transactions, only on idle connections. So that is low for as long as one is open.
 const AT_EASE: &str = "SET wait_timeout = DEFAULT";
-
-pub(super) const FLUSH_LOG: &str = "FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS";
-
-pub(super) fn not_durable(place: &str) -> String {
-    format!(
-        "a crash of {place} can undo its last commits; set innodb_flush_log_at_trx_commit = 1, \
-         or grant this account RELOAD so that it can flush the log"
-    )
-}
 
 pub(super) struct MySqlSession {
     connector: Arc<Connector>,
@@ -87,20 +78,6 @@ impl MySqlSession {
         self.connection.run(sql!["SET ", reset]).await?;
         self.unsettled = false;
         counts
-    }
-
-    /// No session can ask for durable commits, but one may have the log written out after its own.
-    async fn sync_log(&mut self) -> Result<()> {
-        static WARNING: Once = Once::new();
-        match self.connection.run(sql![FLUSH_LOG]).await {
-            Err(error) if error::is(&error, &[error::NEEDS_PRIVILEGE]) => {
-                self.connection.may_flush = false;
-                WARNING.call_once(|| tracing::warn!("{}", not_durable(&self.connector.place)));
-                Ok(())
-            }
-            // It has committed, but may not stay so.
-            flushed => flushed.map(drop).map_err(|error| ErrorKind::Unreachable.error(format!("{error:#}"))),
-        }
     }
 }
 
@@ -180,7 +157,7 @@ impl Session for MySqlSession {
             self.run(sql![AT_EASE, "; COMMIT"]).await?;
         }
         if self.mode == Mode::Write && !self.connection.syncs_commits && self.connection.may_flush {
-            self.sync_log().await?;
+            durability::sync_log(&mut self.connection, self.dialect.server.mariadb, &self.connector.place).await?;
         }
         self.connector.put(self.connection);
         Ok(())
