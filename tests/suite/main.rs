@@ -34,6 +34,8 @@ mod search;
 mod service;
 mod stored_formats;
 mod surroundings;
+#[cfg(target_os = "linux")]
+mod syncs;
 mod times;
 mod tls;
 mod triggers;

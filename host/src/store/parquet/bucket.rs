@@ -1,10 +1,11 @@
 //! A folder or an S3 prefix, and the names of the files in it.
 
+use std::collections::HashSet;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -69,6 +70,8 @@ pub struct Bucket {
     /// object_store makes files that everybody can read and does not sync a removal, so in a folder
     /// those two things are done here.
     folder: Option<PathBuf>,
+    /// The folders in it whose own names are known to be durable.
+    durable: Arc<Mutex<HashSet<PathBuf>>>,
     /// For messages.
     pub shown: String,
 }
@@ -76,15 +79,16 @@ pub struct Bucket {
 impl Bucket {
     /// Touches nothing.
     pub fn open(location: &Location) -> Result<Self> {
+        let durable = Arc::default();
         match location {
             Location::Folder(folder) => {
                 let folder = resolve(folder).with_context(|| format!("cannot find {}", folder.display()))?;
                 let files = LocalFileSystem::new().with_fsync(true);
                 let objects = Arc::new(PrefixStore::new(files, Path::from_absolute_path(&folder)?));
-                Ok(Self { objects, shown: folder.display().to_string(), folder: Some(folder) })
+                Ok(Self { objects, shown: folder.display().to_string(), folder: Some(folder), durable })
             }
             Location::Custom(objects) => {
-                Ok(Self { objects: Arc::clone(objects), folder: None, shown: objects.to_string() })
+                Ok(Self { objects: Arc::clone(objects), folder: None, durable, shown: objects.to_string() })
             }
             #[cfg(feature = "s3")]
             Location::S3 { bucket, prefix, options } => {
@@ -92,6 +96,7 @@ impl Bucket {
                 Ok(Self {
                     objects,
                     folder: None,
+                    durable,
                     shown: format!("s3://{bucket}/{prefix}").trim_end_matches('/').into(),
                 })
             }
@@ -175,8 +180,9 @@ impl Bucket {
             let writer = BufWriter::new(Arc::clone(&self.objects), Path::parse(path)?);
             return Ok(Upload::Object(Box::new(writer.with_max_concurrency(2))));
         }
-        self.locally(path, |path| {
-            make_folder(parent(path))?;
+        let durable = Arc::clone(&self.durable);
+        self.locally(path, move |path| {
+            make_inner_folder(parent(path), &durable)?;
             let mut options = OpenOptions::new();
             #[cfg(unix)]
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -218,7 +224,8 @@ impl Bucket {
     /// Does nothing if `from` is not there.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
         if self.folder.is_some() {
-            self.locally(to, |to| make_folder(parent(to))).await?;
+            let durable = Arc::clone(&self.durable);
+            self.locally(to, move |to| make_inner_folder(parent(to), &durable)).await?;
         }
         self.answer("publish", to, self.objects.rename(&Path::parse(from)?, &Path::parse(to)?).await).map(drop)
     }
@@ -268,7 +275,24 @@ fn parent(path: &FilePath) -> &FilePath {
     path.parent().unwrap_or(path)
 }
 
-/// Owner-only, and durable.
+/// A folder directly in the store. One that is there may come from a process that was killed before it synced, or
+/// from a thread that has not yet, so the way to it is synced once in any case.
+fn make_inner_folder(folder: &FilePath, durable: &Mutex<HashSet<PathBuf>>) -> io::Result<()> {
+    let mut durable = durable.lock().unwrap_or_else(PoisonError::into_inner);
+    make_folder(folder)?;
+    if !durable.contains(folder) {
+        sync_folder(parent(folder))?;
+        // Nothing was made by rowvault in a folder that it may not read or write.
+        sync_folder(parent(parent(folder))).or_else(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::InvalidInput => Ok(()),
+            _ => Err(error),
+        })?;
+        durable.insert(folder.to_owned());
+    }
+    Ok(())
+}
+
+/// Owner-only, and durable if it is new.
 fn make_folder(folder: &FilePath) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
