@@ -19,6 +19,9 @@ pub mod config;
 pub mod conformance;
 mod database;
 mod engine;
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
 pub mod ledger;
 mod model;
 mod operation;

@@ -6,6 +6,8 @@ mod about;
 mod batch;
 mod compile;
 mod condition;
+#[cfg(test)]
+mod fuzz;
 mod host;
 mod http;
 mod plan;

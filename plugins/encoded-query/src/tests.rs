@@ -1,6 +1,10 @@
-use rowvault_sdk::{Column, Kind, Literal, Test, is_number, parse_time};
+use fastrand::Rng;
+use rowvault_sdk::{Column, Comparison, Kind, Literal, Test, is_number, parse_time};
 
 use super::*;
+
+#[path = "../../../tests/fuzz.rs"]
+mod fuzz;
 
 fn table() -> Table {
     let columns = [
@@ -180,9 +184,7 @@ fn any_input_gives_an_error_or_a_sound_condition() {
     let joints = ["^", "^OR", "^NQ", "^^", "^EQ^", "^ORDERBY", ""];
     let values = "1|-2.5|true|x|é|İ|NULL|@|,|(|)|'|.| |2020-01-01|9999-12-31|@year@ago@|2147483647|javascript:gs.|daysAgoEnd(|endOfToday()|dateGenerate(|b";
     let values: Vec<_> = values.split('|').collect();
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut accepted = 0;
-    for _ in 0..20_000 {
+    fuzz::both_ways(2000, |random| {
         let mut query = String::new();
         for _ in 0..random.usize(1..3) {
             query += &random.choice(&table.columns).unwrap().name;
@@ -190,13 +192,67 @@ fn any_input_gives_an_error_or_a_sound_condition() {
             (0..random.usize(..4)).for_each(|_| query += random.choice(&values).unwrap());
             query += random.choice(joints).unwrap();
         }
-        if random.u8(..4) == 0 {
-            query.remove(random.choice(query.char_indices().collect::<Vec<_>>()).unwrap().0);
-        }
-        if let Ok(condition) = parse(&query) {
-            assert!(is_sound(&condition, &table), "{query}");
-            accepted += 1;
-        }
+        let query = fuzz::mangle(random, &query);
+        let parsed = fuzz::bounded(query.len(), || parse(&query));
+        parsed.map(|condition| assert!(is_sound(&condition, &table), "{query}")).is_ok()
+    });
+}
+
+#[test]
+fn any_date_function_gives_an_error_or_a_time() {
+    let counts = [0, 1, -1, 7979, -7979, -7980, 12_020, 4_000_000, i32::MAX, i32::MIN];
+    fuzz::both_ways(500, |random| {
+        let unit = random.choice(["minutes", "hours", "days", "months", "quarters", "years"]).unwrap();
+        let (edge, count) = (random.choice(["", "Start", "End"]).unwrap(), random.choice(counts).unwrap());
+        let call = format!("javascript:gs.{unit}Ago{edge}({})", count.saturating_add(random.i32(-2..=2)));
+        let query = format!("at<{}", fuzz::mangle(random, &call));
+        fuzz::bounded(query.len(), || parse(&query)).is_ok()
+    });
+}
+
+#[test]
+fn a_condition_that_is_written_as_a_query_is_read_back() {
+    fn term(random: &mut Rng) -> (String, Condition) {
+        let (sign, how) =
+            random.choice([("=", Comparison::Eq), ("<", Comparison::Lt), (">=", Comparison::Ge)]).unwrap();
+        let (column, spelled, literal) = match random.u8(..3) {
+            0 => {
+                let number = random.i64(..);
+                ("größe", number.to_string(), number.into())
+            }
+            1 => {
+                let time = Timestamp::from_second(random.i64(-30_000_000_000..200_000_000_000)).unwrap();
+                ("at", time.strftime("%Y-%m-%d %H:%M:%S").to_string(), time.into())
+            }
+            _ => {
+                let pieces = ["^", "^OR", "^NQ", "^EQ", "=", ",", "@", " ", "'", "é", "a=1", "NULL", "\n"];
+                let inner: String = (0..random.usize(..5)).map(|_| random.choice(pieces).unwrap()).collect();
+                let text = format!("x{inner}{}", random.choice(["x", "^"]).unwrap());
+                (
+                    random.choice(["state", "ORIGIN", "Mixed Case"]).unwrap(),
+                    text.replace('^', "^^"),
+                    Literal::Text(text),
+                )
+            }
+        };
+        (format!("{column}{sign}{spelled}"), Condition::compare(column, how, literal))
     }
-    assert!((1000..19_000).contains(&accepted), "{accepted} were accepted, so one side went untested");
+    fn joined(random: &mut Rng, joints: &[&str]) -> (String, Condition) {
+        let [joint, inner @ ..] = joints else { return term(random) };
+        let (texts, parts): (Vec<_>, Vec<_>) = (0..random.usize(1..4)).map(|_| joined(random, inner)).unzip();
+        (texts.join(joint), if *joint == "^" { Condition::all(parts) } else { Condition::any(parts) })
+    }
+    fuzz::cases(100, |random| {
+        let (query, condition) = joined(random, &["^NQ", "^", "^OR"]);
+        assert_eq!(parse(&query), Ok(condition), "{query}");
+    });
+}
+
+#[test]
+fn the_longest_queries_take_memory_in_step_with_their_length() {
+    let pieces = [("", "^ "), ("", "^^"), ("aIN", "1,"), ("stateIN", "x,"), ("aBETWEEN", "@"), ("a", " "), ("", "é")];
+    for (start, piece) in pieces {
+        let query = format!("{start}{}1", piece.repeat((MAX_BYTES - 20) / piece.len()));
+        fuzz::bounded(query.len(), || parse(&query)).ok();
+    }
 }

@@ -142,12 +142,12 @@ struct Cell(Value);
 impl FromSql<'_> for Cell {
     fn from_sql(of_type: &Type, raw: &[u8]) -> Result<Self, Failure> {
         Ok(Self(match *of_type {
-            Type::BOOL => Value::Int(i64::from(raw != [0])),
+            Type::BOOL => Value::Int(i64::from(u8::from_be_bytes(raw.try_into()?) != 0)),
             Type::INT2 => Value::Int(i16::from_be_bytes(raw.try_into()?).into()),
             Type::INT4 => Value::Int(i32::from_be_bytes(raw.try_into()?).into()),
             Type::INT8 => Value::Int(i64::from_be_bytes(raw.try_into()?)),
             Type::OID => Value::Int(u32::from_be_bytes(raw.try_into()?).into()),
-            Type::TID => Value::Int(raw.iter().fold(0, |tid, &byte| tid << 8 | i64::from(byte))),
+            Type::TID => Value::Int(<[u8; 6]>::try_from(raw)?.iter().fold(0, |tid, &byte| tid << 8 | i64::from(byte))),
             Type::FLOAT4 => Value::Real(f32::from_be_bytes(raw.try_into()?).into()),
             Type::FLOAT8 => Value::Real(f64::from_be_bytes(raw.try_into()?)),
             Type::BYTEA => Value::Bytes(raw.to_vec()),
@@ -178,7 +178,10 @@ impl FromSql<'_> for Cell {
 /// A count of digits, the weight of the first, a sign and a scale; then digits in base 10000.
 fn numeric(raw: &[u8]) -> Option<String> {
     let words: Vec<i16> = raw.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word)).collect();
-    let [_, weight, sign @ (0 | 0x4000), scale, ref digits @ ..] = words[..] else { return None };
+    let [count, weight, sign @ (0 | 0x4000), scale, ref digits @ ..] = words[..] else { return None };
+    if usize::from(count.cast_unsigned()) != digits.len() || digits.iter().any(|digit| !(0..10_000).contains(digit)) {
+        return None;
+    }
     let (weight, scale) = (i32::from(weight), usize::try_from(scale).ok()?);
     let group = |n: i32| format!("{:04}", usize::try_from(n).ok().and_then(|n| digits.get(n)).unwrap_or(&0));
     let whole: String = (0..=weight).map(group).collect();
@@ -186,3 +189,6 @@ fn numeric(raw: &[u8]) -> Option<String> {
     let (minus, point) = (if sign == 0 { "" } else { "-" }, if scale == 0 { "" } else { "." });
     Some(format!("{minus}{:0>1}{point}{}", whole.trim_start_matches('0'), fraction.get(..scale)?))
 }
+
+#[cfg(test)]
+mod fuzz;
