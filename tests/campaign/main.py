@@ -5,6 +5,7 @@ The seed fixes the data, the commands and the faults. Where a fault lands also d
 
 import argparse
 import itertools
+import math
 import multiprocessing
 import os
 import shutil
@@ -41,20 +42,24 @@ COUNTS = {
 }
 
 
-def play(pair: str, seed: int, faults: int, work: Path, mounts: bool) -> tuple[Figures, list[str]]:
+def play(pair: str, seed: int, faults: int, until: float, work: Path, mounts: bool) -> tuple[Figures, list[str]]:
     """Ends at the first check that fails, and gives what it found."""
     # The relays are threads, and every statement waits for them.
     sys.setswitchinterval(0.0005)
     figures = Figures()
+
+    def goes_on(_: int) -> bool:
+        return figures.hits.total() < faults and time.monotonic() < until
+
     try:
-        for number in itertools.takewhile(lambda _: figures.hits.total() < faults, itertools.count()):
+        for number in itertools.takewhile(goes_on, itertools.count()):
             random = Random(f"{seed} {pair} {number}")
             with ExitStack() as cleanup:
                 director = Director(Scene(pair, work, mounts, random, cleanup), random, figures)
                 cleanup.callback(director.count)
-                for _ in range(ROUNDS_IN_A_SCENE):
-                    if figures.hits.total() < faults:
-                        director.play_round()
+                director.play_round()
+                for _ in itertools.takewhile(goes_on, range(1, ROUNDS_IN_A_SCENE)):
+                    director.play_round()
                 director.conclude()
             print(f"{pair}: {figures.hits.total()} faults", file=sys.stderr)
     except Violation as violation:
@@ -97,6 +102,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=1500, help="how many must hit, shared among the pairs")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="begin no round after this long")
     # Only for `run`, when it has made a mount namespace.
     parser.add_argument("--mounts", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("filters", nargs="*", help="play the pairs whose name holds one of these")
@@ -116,11 +122,11 @@ def main() -> int:
     for name, server in SERVERS.items():
         if any(pair.startswith(name) for pair in pairs):
             server.make_template(work / name)
-    share = -(-arguments.faults // len(pairs))
+    share, until = math.ceil(arguments.faults / len(pairs)), began + 60 * arguments.minutes
     # So that each scene stops its server.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with multiprocessing.get_context("fork").Pool(len(pairs)) as pool:
-        playing = partial(play, seed=arguments.seed, faults=share, work=work, mounts=arguments.mounts)
+        playing = partial(play, seed=arguments.seed, faults=share, until=until, work=work, mounts=arguments.mounts)
         results = dict(zip(pairs, pool.map(playing, pairs, 1), strict=True))
 
     report(results)

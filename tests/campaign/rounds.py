@@ -129,7 +129,7 @@ class Director:
         if random.random() < 0.25:
             rival = scene.start(self.arguments(random.choice(self.operations)), random.choice(["state", "other-state"]))
 
-        usual = self.figures.efforts.get(operation, 0.02)
+        usual = self.figures.efforts.get(operation) or self.figures.efforts.get("archive", 0.1)
         for share, event in zip(sorted(random.random() for _ in events), events, strict=True):
             if self.reaches(command, share * usual):
                 event()
