@@ -146,12 +146,10 @@ impl Errand {
         related: &[&Table],
     ) -> Result<Vec<Hook>> {
         let context = plugin::Context { rule: &rule.name, table, related, now: self.now, purpose: self.purpose };
-        let mut hooks = Vec::new();
-        for usage in stage.uses(rule) {
-            let hook = self.context.plugins.plan(usage, stage, &context).await;
-            hooks.push(hook.map_err(|error| self.locate(rule, &usage.plugin, error))?);
-        }
-        Ok(hooks)
+        let uses = stage.uses(rule);
+        let plans: Vec<_> = uses.iter().map(|usage| self.context.plugins.plan(usage, stage, &context)).collect();
+        let planned = futures_util::future::join_all(plans).await.into_iter().zip(uses);
+        planned.map(|(hook, usage)| hook.map_err(|error| self.locate(rule, &usage.plugin, error))).collect()
     }
 
     /// Points a configuration error at the place where `word` stands in the rule.
