@@ -73,7 +73,6 @@ pub struct RunOptions {
 }
 
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly every one is the large variant")]
 pub enum Progress {
     Started {
         run: String,
