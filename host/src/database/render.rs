@@ -332,6 +332,19 @@ pub(super) fn ranges_after(terms: &impl Terms, table: &Table, columns: &[Column]
     ranges
 }
 
+/// What follows `UPDATE`, where it takes a `FROM`.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(super) fn set_from(
+    dialect: &impl Dialect,
+    table: &Table,
+    assignments: &[(&Column, Sql)],
+    set: Sql,
+    on: Sql,
+) -> Sql {
+    let each = assignments.iter().map(|(column, value)| sql![dialect.quote(&column.name), " = ", value]);
+    sql![dialect.from(table), " SET ", Sql::join(each, ", "), " FROM ", set, " WHERE ", on]
+}
+
 /// `test`, in a form that a planner can neither estimate nor serve by an index.
 pub(super) fn opaque(test: Sql) -> Sql {
     sql!["CASE WHEN ", test, " THEN 1 = 1 ELSE 1 = 0 END"]

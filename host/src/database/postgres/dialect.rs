@@ -247,15 +247,8 @@ impl Dialect for PostgresDialect {
     }
 
     fn update(&self, picked: &Picked<'_>, assignments: &[(&Column, Sql)]) -> Sql {
-        let each = assignments.iter().map(|(column, value)| sql![self.quote(&column.name), " = ", value]);
-        sql![
-            format!("UPDATE {} SET ", self.from(picked.table)),
-            Sql::join(each, ", "),
-            " FROM ",
-            self.set(picked, &picked.cargo),
-            " WHERE ",
-            self.at_address(picked.table),
-        ]
+        let (set, at_address) = (self.set(picked, &picked.cargo), self.at_address(picked.table));
+        sql!["UPDATE ", render::set_from(self, picked.table, assignments, set, at_address)]
     }
 
     fn insert(&self, table: &Table, columns: &[&Column], select: Sql) -> Sql {

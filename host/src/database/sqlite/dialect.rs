@@ -155,15 +155,8 @@ impl Dialect for SqliteDialect {
     }
 
     fn update(&self, picked: &Picked<'_>, assignments: &[(&Column, Sql)]) -> Sql {
-        let each = assignments.iter().map(|(column, value)| sql![self.quote(&column.name), " = ", value]);
-        sql![
-            format!("UPDATE OR ABORT {} SET ", self.from(picked.table)),
-            Sql::join(each, ", "),
-            " FROM ",
-            self.set(picked, &picked.cargo),
-            " WHERE ",
-            self.at_address(picked.table),
-        ]
+        let (set, at_address) = (self.set(picked, &picked.cargo), self.at_address(picked.table));
+        sql!["UPDATE OR ABORT ", render::set_from(self, picked.table, assignments, set, at_address)]
     }
 
     fn insert(&self, table: &Table, columns: &[&Column], select: Sql) -> Sql {

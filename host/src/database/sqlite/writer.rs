@@ -2,7 +2,9 @@
 //!
 //! SQLite keeps no queue for its write lock. A waiting writer polls, in the end every 100 ms, so
 //! transactions that follow each other closely would starve it. The writer therefore works in
-//! turns, and between two turns leaves the lock free for longer than that.
+//! turns, and between two turns leaves the lock free for longer than that. While the application
+//! writes, a turn is one transaction, and the gap need only be as long as the turn was: a writer
+//! never sleeps much longer than it has waited already.
 //!
 //! Much of a commit's cost is rewriting index pages that the next would rewrite again. So each
 //! session is a savepoint, and those that are waiting for the writer share one commit. None is told
@@ -18,7 +20,10 @@ use crate::model::{Error, ErrorKind};
 
 const GAP: Duration = Duration::from_millis(110);
 const TURN_ALONE: Duration = Duration::from_secs(1);
-const TURN_IN_COMPANY: Duration = Duration::from_millis(60);
+/// A transaction shorter than this leaves room for another in its turn.
+const TURN_IN_COMPANY: Duration = Duration::from_millis(3);
+/// SQLite sleeps 2, 5 and 10 ms after waits of 1, 3 and 8.
+const MARGIN: Duration = Duration::from_millis(2);
 
 /// How long after someone else's commit they are taken to be still about.
 const COMPANY_LASTS: Duration = Duration::from_secs(2);
@@ -83,15 +88,18 @@ impl Writer {
     }
 
     fn open_transaction(&mut self) -> Result<()> {
-        if self.turn_began.elapsed() > if self.in_company() { TURN_IN_COMPANY } else { TURN_ALONE } {
-            self.give_way()?;
+        let (turn, gap) = match self.in_company() {
+            true => (TURN_IN_COMPANY, GAP.min(self.released.duration_since(self.turn_began) + MARGIN)),
+            false => (TURN_ALONE, GAP),
+        };
+        if self.turn_began.elapsed() > turn {
+            self.give_way(gap)?;
         }
         self.lock()?;
         self.locked = Instant::now();
         let version = self.connection.int("PRAGMA data_version")?;
         if self.data_version.replace(version).is_some_and(|before| before != version) {
-            // Someone else has had the lock since, so this is a new turn.
-            (self.company_seen, self.turn_began) = (Some(self.locked), self.locked);
+            self.company_seen = Some(self.locked);
         }
         Ok(())
     }
@@ -138,9 +146,9 @@ impl Writer {
     }
 
     /// A passive checkpoint takes no write lock, so the gap is time for it at no cost.
-    fn give_way(&mut self) -> Result<()> {
+    fn give_way(&mut self, gap: Duration) -> Result<()> {
         self.connection.int("PRAGMA wal_checkpoint(PASSIVE)")?;
-        std::thread::sleep(GAP.saturating_sub(self.released.elapsed()));
+        std::thread::sleep(gap.saturating_sub(self.released.elapsed()));
         // The log starts over only when all of it is copied, which a reader may have held up.
         self.connection.int("PRAGMA wal_checkpoint(PASSIVE)")?;
         self.turn_began = Instant::now();
