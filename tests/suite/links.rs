@@ -12,7 +12,7 @@ suite!(
     a_purged_row_leaves_no_key_in_a_cleared_link,
 );
 suite!(every_store: a_destroyed_row_leaves_no_key_in_a_link_that_waited_for_it);
-suite!([sqlite]: a_row_that_was_issued_the_same_key_does_not_get_the_link);
+suite!([sqlite]: a_row_that_was_issued_the_same_key_does_not_get_the_link, blobs_alone_tell_rows_apart);
 
 const TICKETS: &str = "[rules.tickets]
     table = 'ticket'
@@ -68,6 +68,22 @@ async fn a_row_that_was_issued_the_same_key_does_not_get_the_link(site: Site) {
     site.rowvault(&["restore", "tickets", "--unsure-links", "set"]).await.exits(0);
     assert_eq!(links(&site).await, ["1", "2", "3"]);
     assert_contains(site.rowvault(&["log"]).await.stdout, "unsure-links set");
+}
+
+async fn blobs_alone_tell_rows_apart(site: Site) {
+    site.helpdesk(2).await;
+    site.execute(
+        "CREATE TABLE asset (id INTEGER PRIMARY KEY, image BLOB, up INTEGER);
+         INSERT INTO asset VALUES (1, x'01', 1), (2, x'02', 2)",
+    )
+    .await;
+    site.configure(TICKETS);
+    site.run().await;
+    site.execute("DELETE FROM asset WHERE id = 2; INSERT INTO asset (image) VALUES (x'03')").await;
+
+    site.open().await.try_restore("tickets", All).await;
+
+    assert_eq!(links(&site).await, ["1", "NULL"]);
 }
 
 async fn the_link_of_an_edited_keyless_row_waits_until_it_is_given_up(site: Site) {

@@ -32,8 +32,11 @@ pub async fn save(
         let Some(highest) = keys.iter().filter_map(|key| key[0].as_int()).max() else { continue };
         let key = table.pick(&links[0].key);
         let cleared = |name| tree.edges.iter().any(|edge| edge.child == place && edge.cleared.contains(name));
-        let others = table.columns.iter().filter(|column| column.kind != Kind::Bytes && **column != key[0]);
-        let columns: Vec<String> = others.map(|column| &column.name).filter(|name| !cleared(name)).cloned().collect();
+        let others = table.columns.iter().filter(|column| **column != key[0] && !cleared(&column.name));
+        // Blobs may be large, so they are read only where nothing else tells rows apart.
+        let (blobs, rest): (Vec<_>, Vec<_>) = others.partition(|column| column.kind == Kind::Bytes);
+        let columns: Vec<String> =
+            if rest.is_empty() { blobs } else { rest }.iter().map(|column| column.name.clone()).collect();
 
         let own = look(session, dialect, table, &columns, dialect.among(table, &key, &keys)).await?;
         let id = dialect.column(table, &key[0].name);
@@ -75,7 +78,8 @@ pub async fn doubtful(
     let ids: BTreeSet<i64> = witnessed().flat_map(|(_, then)| &then.rows).map(|(id, _)| *id).collect();
     let Some(key) = table.key().filter(|key| !ids.is_empty() && key.len() == 1) else { return Ok(HashSet::new()) };
     let keys: Vec<Key> = ids.into_iter().map(|id| vec![id.into()]).collect();
-    let columns = table.columns.iter().filter(|column| column.kind != Kind::Bytes);
+    let seen: HashSet<&String> = witnessed().flat_map(|(_, then)| &then.columns).collect();
+    let columns = table.columns.iter().filter(|column| seen.contains(&column.name));
     let columns: Vec<String> = columns.map(|column| column.name.clone()).collect();
     let now = look(session, dialect, table, &columns, dialect.among(table, &table.pick(key), &keys)).await?;
     Ok(witnessed().filter(|(_, then)| !vouches(then, &columns, &now)).map(|(n, _)| n).collect())
@@ -90,7 +94,8 @@ fn vouches(then: &Witnesses, columns: &[String], now: &HashMap<i64, Vec<u16>>) -
     let agreeing = |(old, new): &(&Vec<u16>, &Vec<u16>)| places.iter().filter(|&&(a, b)| old[a] == new[b]).count();
 
     let replaced = places.len() > 1 && pairs.first().is_some_and(|own| agreeing(own) == 0);
-    let unchanged = pairs.iter().any(|pair| agreeing(pair) == places.len());
+    let comparable = !places.is_empty() || then.columns.is_empty();
+    let unchanged = comparable && pairs.iter().any(|pair| agreeing(pair) == places.len());
     // After an update of every row, a column that tells them apart is as it was.
     let tells_apart = |&(a, b): &(usize, usize)| {
         let same: HashSet<u16> = pairs.iter().filter(|(old, new)| old[a] == new[b]).map(|(old, _)| old[a]).collect();
