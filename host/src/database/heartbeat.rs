@@ -71,6 +71,10 @@ impl<S: Session + 'static> Session for Attended<S> {
         self.lend().await.query(sql).await
     }
 
+    async fn query_all(&mut self, queries: Vec<Sql>) -> Result<Vec<Vec<Row>>> {
+        self.lend().await.query_all(queries).await
+    }
+
     async fn execute(&mut self, sql: Sql) -> Result<u64> {
         self.lend().await.execute(sql).await
     }
