@@ -42,7 +42,12 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
-    std::panic::set_hook(Box::new(|panic| output::note(&format!("error: a bug in rowvault: {panic}"))));
+    std::panic::set_hook(Box::new(|panic| {
+        // sled panics on some damaged files. The ledger expects that, says so and is made again.
+        if !std::thread::current().name().is_some_and(|name| name.contains("sled")) {
+            output::note(&format!("error: a bug in rowvault: {panic}"));
+        }
+    }));
     let exit = std::panic::catch_unwind(|| match parse() {
         Ok(cli) => execute(&cli).unwrap_or_else(|error| fail(&error, cli.context.json)),
         Err(usage) => explain(&usage),
