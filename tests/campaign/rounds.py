@@ -12,7 +12,7 @@ from random import Random
 
 from checker import LIVE, Checker, Hold
 from command import Command
-from databases import ERRORS
+from databases import ERRORS, Server
 from faults import CLOCK_JUMP, FAULTS, KILL, Fault, Proof
 from helpdesk import CUSTOMERS, RULE, is_due, is_old
 from relay import Request
@@ -20,6 +20,7 @@ from scene import Scene, Violation
 from writers import WRITERS, Writer
 
 OPERATIONS = ["archive", "restore", "destroy", "compact"]
+IDLE = ["restore", RULE, "--query", "id=0"]
 NEW_TICKETS = 100
 MOST_HOLDS = 4
 
@@ -56,8 +57,7 @@ class Director:
             for operation in ["archive", *self.random.sample(self.operations, len(self.operations))]:
                 self.assail(operation)
         # Any of these finishes what a crash left undone. The first has nothing else to do.
-        idle = ["restore", RULE, "--query", "id=0"]
-        self.check(self.random.choice([idle, idle, self.arguments("archive"), ["compact"]]))
+        self.check(self.random.choice([IDLE, IDLE, self.arguments("archive"), ["compact"]]))
         self.release_holds(keep=self.random.randrange(2))
 
     def conclude(self) -> None:
@@ -190,10 +190,20 @@ class Director:
         for name in set(in_force) - set(kept):
             self.scene.succeed("hold", "release", name)
 
+    def confirm_links(self) -> None:
+        """On SQLite, restore asks whether the highest row, once edited, is still the same. No writer reuses a key."""
+        waiting = []
+        with suppress(*ERRORS), closing(self.scene.database.connect()) as connection:
+            waiting = connection.column("SELECT id FROM rowvault_link WHERE record < 0")
+        may_ask = waiting and not isinstance(self.scene.database, Server)
+        if may_ask and "--unsure-links" in self.scene.succeed(*IDLE).output:
+            self.scene.succeed("restore", RULE, "--unsure-links", "set")
+
     def check(self, settling: list[str]) -> None:
         scene = self.scene
         scene.heal()
         settled = scene.run_in_peace(*settling)
+        self.confirm_links()
         history = [transaction for writer in self.writers for transaction in writer.history]
         with closing(scene.database.connect()) as connection:
             problems = self.checker.check(connection, history, scene.files())
