@@ -46,7 +46,7 @@ pub(super) fn parse(url: &str) -> Result<Target> {
     let [socket, mode, ca, certificate, key] = given;
 
     let ssl_mode = match mode.map(|mode| mode.to_uppercase().replace('-', "_")).as_deref() {
-        None if ca.is_some() => SslMode::VerifyCa,
+        None | Some("PREFERRED" | "REQUIRED") if ca.is_some() => SslMode::VerifyCa,
         None | Some("PREFERRED") => SslMode::Preferred,
         Some("DISABLED") => SslMode::Disabled,
         Some("REQUIRED") => SslMode::Required,
@@ -103,4 +103,19 @@ pub(super) fn parse(url: &str) -> Result<Target> {
         .wait_timeout(Some(0))
         .connect_attribute("program_name", "rowvault");
     Ok(Target { opts: opts.into(), ssl_mode, place })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_authority_is_checked_in_every_mode_that_encrypts() {
+        let authority = tempfile::NamedTempFile::new().unwrap();
+        for mode in ["", "&ssl-mode=PREFERRED", "&ssl-mode=REQUIRED"] {
+            let target = parse(&format!("mysql://app@db/shop?ssl-ca={}{mode}", authority.path().display())).unwrap();
+            assert_eq!(target.ssl_mode, SslMode::VerifyCa);
+            assert!(!target.opts.ssl_opts().unwrap().accept_invalid_certs());
+        }
+    }
 }

@@ -29,7 +29,15 @@ impl Address {
         // The driver knows only some of libpq's TLS parameters.
         let mut options = TlsOptions::from_environment();
         let rest: Vec<&str> = query.split('&').filter(|pair| !pair.is_empty() && !options.take(pair)).collect();
-        let url = if rest.is_empty() { base.to_owned() } else { format!("{base}?{}", rest.join("&")) };
+        // libpq would go to the second place, and the driver to the first.
+        let names_a_place = |pair: &&str| pair.starts_with("host=") || pair.starts_with("port=");
+        if rest.iter().any(names_a_place) && base.parse::<Config>().is_ok_and(|base| !base.get_hosts().is_empty()) {
+            return Err(ErrorKind::Config
+                .error("the PostgreSQL URL has a host, and also a `host` or `port` parameter: give the place once"));
+        }
+        // The driver takes any `@` for the end of the credentials.
+        let url =
+            if rest.is_empty() { base.to_owned() } else { format!("{base}?{}", rest.join("&").replace('@', "%40")) };
         // The driver's reason is left out, since it may quote a piece of the password.
         let mut config: Config = url.parse().map_err(|_| {
             ErrorKind::Config.error(
@@ -84,4 +92,17 @@ fn name(config: &Config) -> String {
         false => format!("{host}:{}", ports.get(n).or(ports.first()).unwrap_or(&5432)),
     });
     named.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_leads_where_libpq_would_go_or_is_refused() {
+        let place = |url: &str| Address::parse(url).map(|address| address.name).ok();
+        assert_eq!(place("postgres://db/shop?user=me@corp").as_deref(), Some("db:5432"));
+        assert_eq!(place("postgres://app@/shop?host=db&port=5433").as_deref(), Some("db:5433"));
+        assert_eq!(place("postgres://app@localhost/shop?host=/run/pg"), None);
+    }
 }
