@@ -155,11 +155,17 @@ async fn s3_errors_and_timeouts_leave_each_row_once(site: Site) {
 async fn a_refusal_by_s3_stops_the_rule_and_shows_no_key(site: Site) {
     site.helpdesk(2).await;
     site.configure(CLOSED_TICKETS);
-    let fault = json!({ "verb": "PUT", "path": ".staged", "times": 99, "lands": false, "delay": 0, "status": 403 });
-    outsider(json!(["fail", site.bucket(), fault]));
-    let refused = site.rowvault(&["run"]).await.exits(1);
-    assert_contains(&refused.stderr, "cannot write s3://");
-    assert!(!(refused.stdout + &refused.stderr).contains("bucket-secret"));
+    for status in [301, 400, 403, 501] {
+        let fault =
+            json!({ "verb": "PUT", "path": ".staged", "times": 99, "lands": false, "delay": 0, "status": status });
+        outsider(json!(["fail", site.bucket(), fault]));
+        let refused = site.rowvault(&["run"]).await.exits(1);
+        assert_contains(&refused.stderr, "cannot write s3://");
+        assert!(!(refused.stdout + &refused.stderr).contains("bucket-secret"));
+        // Two tables, and the client's own two retries of a server's error.
+        let left = outsider(json!(["fail", site.bucket(), null])).as_i64().unwrap();
+        assert!(left >= 99 - 2 * 3, "{status} was taken for an outage");
+    }
     site.assert_archived(2, |_| false).await;
     assert_settled(&site).await;
 }

@@ -9,6 +9,7 @@ suite!([postgres, mysql] x [table]:
     a_certificate_from_another_authority_is_refused,
     a_certificate_for_another_name_is_refused,
 );
+suite!([sqlite] x [table]: what_psql_connects_to_is_connected_to);
 
 /// The servers' certificate is for `localhost`.
 fn verifying(site: &Site, host: &str, authority: &str) {
@@ -56,4 +57,36 @@ async fn a_certificate_for_another_name_is_refused(site: Site) {
     verifying(&site, "127.0.0.1", &variable("ROWVAULT_TEST_CA"));
 
     assert_refused(&site).await;
+}
+
+/// Certificates with only a Common Name, as PostgreSQL's manual makes them, and an account that may not use TLS.
+async fn what_psql_connects_to_is_connected_to(site: Site) {
+    let mut server = OwnPostgres::start().await;
+    let script = "
+        openssl req -x509 -nodes -subj /CN=authority -keyout root.key -out root.crt
+        openssl req -new -nodes -subj /CN=localhost -keyout server.key -out server.csr
+        openssl x509 -req -in server.csr -CA root.crt -CAkey root.key -out bare.crt
+        openssl req -x509 -key server.key -subj /CN=localhost -CA root.crt -CAkey root.key -out named.crt \
+            -addext basicConstraints=CA:FALSE
+        printf 'local all all trust\nhostssl postgres all all trust\nhostnossl template1 all all trust\n' >pg_hba.conf";
+    let folder = server.prepare(script).await.display().to_string();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    server.url = format!("postgres://postgres@127.0.0.1:{port}/template1");
+    let connects = async |host: &str, rest: &str| {
+        site.configure_as(&format!("postgres://postgres@{host}:{port}/{rest}"), "");
+        site.try_open().await.is_ok()
+    };
+    let verified = |root: &str| format!("postgres?sslmode=verify-full&sslrootcert={folder}/{root}.crt");
+
+    for (certificate, root, version) in [("bare", "bare", "1.2"), ("bare", "bare", "1.3"), ("named", "root", "1.3")] {
+        server.crash().await;
+        let tls = format!("--ssl=on --ssl_cert_file={certificate}.crt --ssl_max_protocol_version=TLSv{version}");
+        server.options =
+            format!("--listen_addresses=127.0.0.1 --port={port} {tls}").split(' ').map(Into::into).collect();
+        server.launch().await;
+
+        assert!(connects("127.0.0.1", "postgres").await && connects("localhost", &verified(root)).await);
+        assert!(!connects("127.0.0.1", &verified(root)).await);
+        assert!(connects("localhost", "template1").await && !connects("localhost", "template1?sslmode=require").await);
+    }
 }

@@ -1,4 +1,4 @@
-//! A PostgreSQL server that one test has to itself, and may crash. It listens on a socket file only.
+//! A PostgreSQL server that one test has to itself, and may crash. It listens on a socket file only, at first.
 
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -13,6 +13,8 @@ const NOBODY: u32 = 65534;
 
 pub struct OwnPostgres {
     pub url: String,
+    /// Settings for the next launch.
+    pub options: Vec<String>,
     programs: PathBuf,
     process: Option<Process>,
     folder: TempDir,
@@ -30,7 +32,7 @@ impl OwnPostgres {
         }
         let host = folder.path().display().to_string().replace('/', "%2F");
         let url = format!("postgres://postgres:ledger-secret@{host}/postgres");
-        let mut server = Self { url, programs, process: None, folder };
+        let mut server = Self { url, options: Vec::new(), programs, process: None, folder };
         let options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
         Process::start(server.command("initdb").args(options)).wait().await.exits(0);
         server.launch().await;
@@ -46,15 +48,27 @@ impl OwnPostgres {
 
     pub async fn launch(&mut self) {
         let mut command = self.command("postgres");
-        command.args(["--listen_addresses=", "--fsync=off", "-k"]).arg(self.folder.path());
+        command.args(["--listen_addresses=", "--fsync=off", "-k"]).arg(self.folder.path()).args(&self.options);
         self.process = Some(Process::start(&mut command));
         until("the server answers", async || tokio_postgres::connect(&self.url, tokio_postgres::NoTls).await.is_ok())
             .await;
     }
 
+    /// Runs a shell script in the data folder as the server's user, and gives that folder.
+    pub async fn prepare(&self, script: &str) -> PathBuf {
+        let data = self.folder.path().join("data");
+        Process::start(self.as_owner("sh".into()).current_dir(&data).args(["-ec", script])).wait().await.exits(0);
+        data
+    }
+
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.programs.join(program));
+        let mut command = self.as_owner(self.programs.join(program));
         command.current_dir(&self.folder).args(["-D", "data"]).env_remove("PGPORT");
+        command
+    }
+
+    fn as_owner(&self, program: PathBuf) -> Command {
+        let mut command = Command::new(program);
         if self.folder.path().metadata().unwrap().uid() == NOBODY {
             command.uid(NOBODY).gid(NOBODY);
         }

@@ -136,11 +136,10 @@ async fn dial(opts: &Opts) -> mysql_async::Result<Conn> {
 fn second_try(opts: &Opts, ssl_mode: SslMode, error: &mysql_async::Error) -> Option<Opts> {
     let ssl = match (ssl_mode, error) {
         (SslMode::Preferred, mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) => None,
-        // The driver checks the name even when told not to, so it is told to expect the certificate's own.
-        (SslMode::VerifyCa, _) => {
-            let message = error.to_string();
-            let name = message.split_once("DnsName(\"")?.1.split('"').next()?.replace('*', "any");
-            Some(opts.ssl_opts()?.clone().with_danger_tls_hostname_override(Some(name)))
+        // The driver forgives a wrong name only where the error's text has this word. Its TLS library has stopped
+        // writing it, but does quote the name that was expected, and only once the signature has been checked.
+        (SslMode::VerifyCa, _) if error.to_string().contains("not valid for name") => {
+            Some(opts.ssl_opts()?.clone().with_danger_tls_hostname_override(Some("NotValidForName")))
         }
         _ => return None,
     };

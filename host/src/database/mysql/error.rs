@@ -39,8 +39,10 @@ pub(super) fn is(error: &anyhow::Error, numbers: &[u16]) -> bool {
 
 pub(super) fn from_driver(error: Error, place: &str) -> anyhow::Error {
     let Error::Server(ServerError { code, message, state }) = error else {
-        let cause = anyhow::Error::new(error);
-        return ErrorKind::Unreachable.error(format!("cannot reach {place}: {}", cause.root_cause()));
+        let cause = anyhow::Error::new(error).root_cause().to_string();
+        let outdated = cause.contains("UnsupportedCertVersion") || cause.contains("not valid for any names");
+        let fix = if outdated { "; give the server a certificate with a subjectAltName" } else { "" };
+        return ErrorKind::Unreachable.error(format!("cannot reach {place}: {cause}{fix}"));
     };
     let (kind, fix) = match (code, state.get(..2).unwrap_or_default()) {
         (1205 | 1213 | 3058 | 3572, _) => (ErrorKind::Locked, ""),

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use tokio::task::AbortHandle;
-use tokio_postgres::Client;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Error};
 
 use super::address::Address;
 use super::error::{cannot_connect, classify};
@@ -54,7 +56,13 @@ impl Server {
 
     async fn greet(&self) -> Result<Connection> {
         let Address { config, tls, name } = &self.address;
-        let (client, driver) = config.connect(tls.clone()).await.map_err(|error| cannot_connect(name, error))?;
+        let mut opened = config.connect(tls.clone()).await;
+        // As libpq does, for an account that `pg_hba.conf` lets in only without TLS.
+        let shut_out = |error: &Error| error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        if config.get_ssl_mode() == SslMode::Prefer && opened.as_ref().is_err_and(shut_out) {
+            opened = config.clone().ssl_mode(SslMode::Disable).connect(tls.clone()).await.or(opened);
+        }
+        let (client, driver) = opened.map_err(|error| cannot_connect(name, error))?;
         let driver = tokio::spawn(driver).abort_handle();
         let facts = "SELECT current_schema()::text, current_setting('server_encoding') = 'UTF8',
             (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::int,

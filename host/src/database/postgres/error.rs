@@ -41,6 +41,9 @@ pub fn cannot_connect(server: &str, error: tokio_postgres::Error) -> anyhow::Err
         Some("28P01" | "28000") => (ErrorKind::Config, "check the user and password in the URL, and pg_hba.conf"),
         Some("3D000" | "42501") => (ErrorKind::Config, "check the database in the URL, and that the user may connect"),
         None if cause.contains("password missing") => (ErrorKind::Config, "give it in the URL or in PGPASSWORD"),
+        None if cause.contains("UnsupportedCertVersion") => {
+            (ErrorKind::Config, "give the server a certificate with a subjectAltName, or name its own as sslrootcert")
+        }
         None if cause.contains("TLS") => (ErrorKind::Unreachable, "check sslmode and sslrootcert in the URL"),
         _ => (ErrorKind::Unreachable, "check that the server is running, and the host and port in the URL"),
     };

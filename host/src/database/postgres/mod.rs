@@ -13,6 +13,7 @@ mod session;
 mod terms;
 mod tls;
 mod types;
+mod verifier;
 mod walk;
 mod wire;
 

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::WebPkiSupportedAlgorithms;
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::verifier::Verifier;
 use crate::model::ErrorKind;
 
 pub struct TlsOptions {
@@ -62,10 +60,7 @@ pub fn connector(options: &TlsOptions) -> Result<(SslMode, MakeRustlsConnect)> {
     };
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().flatten().cloned());
-    let algorithms = provider.signature_verification_algorithms;
-    let verifier = Verifier { trusted, roots, checks_name: mode == "verify-full", algorithms };
+    let verifier = Verifier::new(trusted, mode == "verify-full", provider.signature_verification_algorithms);
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -91,58 +86,4 @@ fn certificates(path: &str) -> Result<Vec<CertificateDer<'static>>> {
 
 fn unreadable(path: &str, cause: impl std::fmt::Display) -> anyhow::Error {
     ErrorKind::Config.error(format!("cannot use {path} for TLS: {cause}; name a file in PEM form"))
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// `None` encrypts without asking who the server is.
-    trusted: Option<Vec<CertificateDer<'static>>>,
-    roots: RootCertStore,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        // A self-signed server certificate is commonly given as its own root, and is then a pin.
-        if !trusted.iter().any(|root| root[..] == certificate[..]) {
-            let algorithms = self.algorithms.all;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, algorithms)?;
-        }
-        if self.checks_name {
-            rustls::client::verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

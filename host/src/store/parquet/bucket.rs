@@ -111,6 +111,8 @@ impl Bucket {
         let kind = match &result {
             Ok(_) | Err(NotFound { .. }) => return Ok(result.ok()),
             Err(PermissionDenied { .. } | Unauthenticated { .. }) => ErrorKind::Refused,
+            #[cfg(feature = "s3")]
+            Err(error @ Generic { .. }) if super::s3::is_final(error) => ErrorKind::Refused,
             Err(Generic { .. }) if self.folder.is_none() => ErrorKind::Unreachable,
             Err(_) => ErrorKind::Other,
         };

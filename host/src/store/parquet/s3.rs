@@ -1,10 +1,11 @@
 //! The S3 client.
 
+use std::error::Error;
 use std::time::Duration;
 
 use anyhow::Result;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{ClientConfigKey, RetryConfig};
+use object_store::{ClientConfigKey, RetryConfig, RetryError};
 
 use crate::config::S3Options;
 use crate::model::ErrorKind;
@@ -50,4 +51,18 @@ pub fn client(bucket: &str, options: &S3Options) -> Result<AmazonS3> {
     }
     let built = builder.with_bucket_name(bucket).build();
     built.map_err(|error| ErrorKind::Config.error(format!("the settings for s3://{bucket} are wrong: {error}")))
+}
+
+/// Whether S3 has answered in a way that trying again would not change.
+pub fn is_final(error: &object_store::Error) -> bool {
+    let mut causes = std::iter::successors(Some::<&dyn Error>(error), |&error| error.source());
+    let status = causes.find_map(|cause| cause.downcast_ref::<RetryError>()?.status());
+    // The client tells of a wrong region, and of a refusal within a deletion of several files, only in words.
+    let says = |words: &[&str]| words.iter().any(|word| error.to_string().contains(word));
+    match status.map(|status| status.as_u16()) {
+        Some(408 | 409 | 429 | 500) => false,
+        Some(400) => !says(&["RequestTimeout", "IncompleteBody", "BadDigest", "ExpiredToken"]),
+        Some(300..=501) => true,
+        _ => says(&["redirect without LOCATION", "AccessDenied"]),
+    }
 }
