@@ -48,6 +48,7 @@ async fn live_through(objects: Arc<dyn ObjectStore>, folder: &Path) -> Result<()
             period: "1y".parse().map_err(anyhow::Error::msg)?,
             from: Some("closed".into()),
             format: None,
+            timezone: None,
         }),
         rearchive_after: Some("0s".parse().map_err(anyhow::Error::msg)?),
         ..Rule::new("sample", "parent")

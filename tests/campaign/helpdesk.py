@@ -38,8 +38,12 @@ def is_due(ticket: Row) -> bool:
     return is_old(ticket) and ticket["closed_at"] < DUE
 
 
-def schema(database: Database) -> list[str]:
-    """The rule lists only `comment`. A reaction that a move missed would be cascaded away unnoticed."""
+def schema(database: Database, lone: bool) -> list[str]:
+    """The rule lists only `comment`. A reaction that a move missed would be cascaded away unnoticed.
+
+    Nothing refers to `lone` tickets.
+    """
+    untie = [f"ALTER TABLE {table} DROP CONSTRAINT {table}_ticket_id_fkey" for table in ["comment", "asset"] if lone]
     return [
         f"""CREATE TABLE ticket (id INTEGER PRIMARY KEY, customer INTEGER NOT NULL, state VARCHAR(10) NOT NULL,
             closed_at {database.timestamp}, subject TEXT, score DOUBLE PRECISION, scan {database.blob})""",
@@ -53,6 +57,7 @@ def schema(database: Database) -> list[str]:
         "CREATE INDEX comment_ticket ON comment (ticket_id)",
         "CREATE INDEX reaction_comment ON reaction (comment_id)",
         "CREATE INDEX asset_ticket ON asset (ticket_id)",
+        *untie,
     ]
 
 
@@ -66,12 +71,13 @@ SELECTIONS = [
 ]
 
 
-def rule(selection: str, store: str) -> str:
+def rule(selection: str, store: str, lone: bool) -> str:
+    related = "" if lone else '{ table = "comment", column = "ticket_id", action = "archive" }'
     return f"""
         [rules.{RULE}]
         table = "ticket"
         {selection}
-        related = [{{ table = "comment", column = "ticket_id", action = "archive" }}]
+        related = [{related}]
         retention = {{ for = "15y", from = "closed_at" }}
         rearchive_after = "1s"
         store = "{store}"

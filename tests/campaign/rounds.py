@@ -38,7 +38,7 @@ class Director:
     def __init__(self, scene: Scene, random: Random, figures: Figures) -> None:
         self.scene, self.random, self.figures = scene, random, figures
         self.checker = Checker(scene.database)
-        self.writers = [Writer(scene.database, place, self.fork()) for place in range(WRITERS)]
+        self.writers = [Writer(scene.database, place, self.fork(), scene.lone) for place in range(WRITERS)]
         self.operations = OPERATIONS[: 3 if scene.store == "table" else 4]
         self.deck: list[Fault] = []
         self.threads = scene.cleanup.enter_context(ThreadPoolExecutor(8))
@@ -173,7 +173,7 @@ class Director:
     def place_hold(self, name: str, random: Random) -> None:
         customer, (table, column) = (
             random.randrange(CUSTOMERS),
-            random.choice([("ticket", "customer"), ("comment", "matter")]),
+            random.choice([("ticket", "customer"), ("comment", "matter")][: 1 if self.scene.lone else 2]),
         )
         placed = self.scene.wait(self.scene.start(["hold", "add", name, table, "--query", f"{column}={customer}"]))
         if placed.process.returncode == 0:

@@ -26,6 +26,8 @@ class Scene:
     def __init__(self, pair: str, work: Path, mounts: bool, random: Random, cleanup: ExitStack) -> None:
         """`work` has the servers' templates, and gets the logs."""
         database, self.store = pair.split("/")
+        # PostgreSQL has a shortcut for records of one row.
+        self.lone = database == "postgres" and random.random() < 0.5
         self.home = work / pair.replace("/", "-")
         shutil.rmtree(self.home, ignore_errors=True)
         self.home.mkdir()
@@ -45,12 +47,13 @@ class Scene:
         else:
             self.database = Sqlite(self.folder, random)
         with closing(self.database.connect()) as connection:
-            for statement in helpdesk.schema(self.database):
+            for statement in helpdesk.schema(self.database, self.lone):
                 connection.execute(statement)
             self.database.flush(connection)
 
         store = {"table": "table", "folder": "file:archive", "s3": "bucket"}[self.store]
-        text = 'database = "${DATABASE}"\nstate = "${STATE}"' + helpdesk.rule(random.choice(helpdesk.SELECTIONS), store)
+        rule = helpdesk.rule(random.choice(helpdesk.SELECTIONS), store, self.lone)
+        text = 'database = "${DATABASE}"\nstate = "${STATE}"' + rule
         self.bucket = Bucket() if self.store == "s3" else None
         if self.bucket:
             cleanup.callback(self.bucket.close)

@@ -29,8 +29,8 @@ class Transaction:
 
 
 class Writer:
-    def __init__(self, database: Database, place: int, random: Random) -> None:
-        self.database, self.place, self.random = database, place, random
+    def __init__(self, database: Database, place: int, random: Random, lone: bool) -> None:
+        self.database, self.place, self.random, self.lone = database, place, random, lone
         self.ids = itertools.count(WRITERS + place, WRITERS)
         self.history: list[Transaction] = []
         self.connection: Connection
@@ -41,6 +41,8 @@ class Writer:
             ticket, customer = next(self.ids), self.random.randrange(CUSTOMERS)
             state = self.closure() if self.random.random() < 0.9 else self.reopening()
             rows["ticket"].append({"id": ticket, "customer": customer, **state, **self.content()})
+            if self.lone:
+                continue
             # The first comment never leaves its ticket, so a hold on its matter covers the customer's records.
             for matter in [customer, None, None][: self.random.randint(1, 3)]:
                 rows["comment"].append(self.comment(ticket, matter))
@@ -76,12 +78,12 @@ class Writer:
             return
         ticket, other = random.choice(candidates), random.choice(others)
         comments = self.connection.rows("SELECT id, matter FROM comment WHERE ticket_id = ?", [ticket])
-        if not comments:
+        if not comments and not self.lone:
             return
-        comment, matter = random.choice(comments)
+        comment, matter = random.choice(comments or [(0, None)])
         with self.transaction():
             for _ in range(random.randint(1, 2)):
-                match random.randrange(10):
+                match random.randrange(5 if self.lone else 10):
                     case 0 | 1:
                         self.update("ticket", ticket, self.reopening())
                     case 2 | 3:

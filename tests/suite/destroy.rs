@@ -11,6 +11,7 @@ use crate::support::*;
 suite!(every_store:
     retention_counts_from_a_column_and_null_is_never_due,
     retention_counts_from_archiving_by_default,
+    retention_reads_times_in_the_zone_that_age_reads_them_in,
     retention_counts_from_epochs_and_from_text_in_a_format,
     a_slip_from_years_to_days_destroys_nothing_until_shorten,
     retention_follows_a_renamed_column,
@@ -60,6 +61,25 @@ async fn retention_counts_from_a_column_and_null_is_never_due(site: Site) {
     assert_eq!((tally.moved, tally.rows["comment"]), (2, 4));
     assert_eq!((site.archived_ids("ticket").await, site.archived_ids("comment").await), (vec![3, 4], vec![5, 6, 7, 8]));
     archiver.assert_verified().await;
+}
+
+async fn retention_reads_times_in_the_zone_that_age_reads_them_in(site: Site) {
+    // Taken for UTC, both would be ten hours older.
+    let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::get("Pacific/Honolulu").unwrap());
+    let [a, b] = [49, 47].map(|hours| now.saturating_sub(jiff::SignedDuration::from_hours(hours)).strftime("%F %T"));
+    site.execute(&format!(
+        "CREATE TABLE item (id INTEGER PRIMARY KEY, at {{timestamp}}); INSERT INTO item VALUES (1, '{a}'), (2, '{b}')"
+    ))
+    .await;
+    site.configure(
+        "[rules.old]\ntable = 'item'\nretention = { for = '2d', from = 'at' }
+         select = [{ plugin = 'age', column = 'at', older_than = '1d', timezone = 'Pacific/Honolulu' }]",
+    );
+    assert_eq!(site.run().await.total().moved, 2);
+
+    completed(site.open().await.destroy_due().await);
+
+    assert_eq!(site.archived_ids("item").await, [2]);
 }
 
 async fn retention_counts_from_epochs_and_from_text_in_a_format(site: Site) {

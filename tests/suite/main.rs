@@ -34,6 +34,7 @@ mod search;
 mod service;
 mod stored_formats;
 mod surroundings;
+mod sweeps;
 #[cfg(target_os = "linux")]
 mod syncs;
 mod times;

@@ -15,6 +15,8 @@ suite!(
     a_broken_plugin_stops_only_its_rule,
     redact_changes_the_archive_and_not_the_live_rows,
     redact_hashes_equal_values_alike,
+    a_change_that_would_break_a_check_leaves_its_record_live,
+    a_mask_is_refused_where_any_index_needs_values_to_differ,
     a_mistake_in_the_configuration_touches_nothing,
 );
 
@@ -154,6 +156,46 @@ async fn redact_changes_the_archive_and_not_the_live_rows(site: Site) {
     assert_eq!(site.archived("comment", "id, author, body").await, comments);
     site.assert_archived(3, |id| id < 3).await;
     assert!(site.dump().await.iter().all(|row| before.contains(row)));
+}
+
+async fn a_change_that_would_break_a_check_leaves_its_record_live(site: Site) {
+    site.execute(
+        "CREATE TABLE person (id INTEGER PRIMARY KEY, due INTEGER, email VARCHAR(40) CHECK (email <> ''), note TEXT,
+             CONSTRAINT reachable CHECK (email LIKE '%@%' OR note = 'it''s (by post'));
+         INSERT INTO person VALUES (1, 1, 'a@example.com', 'none'), (2, 1, 'b@example.com', 'it''s (by post'),
+             (3, 1, NULL, 'none')",
+    )
+    .await;
+    site.configure(&(due("person", 10) + "on_archive = [{ plugin = 'redact', columns = ['email'] }]"));
+
+    for tally in [site.plan().await.tally, site.try_run().await.unwrap().total()] {
+        assert_eq!((tally.moved, counted(&tally.failed, rowvault::ReasonCode::Rejected, "'%@%'")), (2, 1), "{tally:?}");
+    }
+
+    assert!(site.try_restore_all("old").await.completed());
+    assert_eq!(site.rows("SELECT email FROM person ORDER BY id").await, ["a@example.com", "***", "NULL"]);
+}
+
+async fn a_mask_is_refused_where_any_index_needs_values_to_differ(site: Site) {
+    site.execute(
+        "CREATE TABLE person (id INTEGER PRIMARY KEY, due INTEGER, email VARCHAR(40), login VARCHAR(40), name TEXT,
+             pin VARCHAR(4) UNIQUE, folded VARCHAR(40) GENERATED ALWAYS AS (lower(login)) STORED UNIQUE)",
+    )
+    .await;
+    let partial = "CREATE UNIQUE INDEX one_each ON person (lower(email)) WHERE due = 1";
+    site.execute(site.database.pick(partial, partial, "CREATE UNIQUE INDEX one_each ON person (email(9))")).await;
+    let redact = |settings: &str| format!("{}on_archive = [{{ plugin = 'redact', {settings} }}]", due("person", 10));
+
+    for column in ["email", "login"] {
+        site.configure(&redact(&format!("columns = ['{column}']")));
+        assert_contains(site.refusal().await, "is unique");
+    }
+    if site.database != Database::Sqlite {
+        site.configure(&redact("columns = ['pin'], mode = 'hash', key = 'pepper'"));
+        assert_contains(site.refusal().await, "hashes would repeat");
+    }
+    site.configure(&redact("columns = ['name']"));
+    site.run().await;
 }
 
 async fn redact_hashes_equal_values_alike(site: Site) {

@@ -381,16 +381,18 @@ fn relation(node: &Node<'_>) -> Result<Relation> {
 
 fn retention(node: &Node<'_>) -> Result<Retention> {
     if !node.is_table() {
-        return Ok(Retention { period: node.parse()?, from: None, format: None });
+        return Ok(Retention { period: node.parse()?, from: None, format: None, timezone: None });
     }
-    let (mut period, mut from, mut format) = (None, None, None);
+    let (mut period, mut from, mut format, mut timezone) = (None, None, None, None);
     for entry in node.entries()? {
         match entry.key {
             "for" => period = Some(entry.parse()?),
             "from" => from = Some(entry.text()?),
             "format" => format = Some(entry.text()?),
-            _ => return Err(unknown(&entry, &["for", "from", "format"])),
+            "timezone" => timezone = Some(entry.text()?),
+            _ => return Err(unknown(&entry, &["for", "from", "format", "timezone"])),
         }
     }
-    Ok(Retention { period: period.ok_or_else(|| node.problem("needs \"for\", as in { for = \"7y\" }"))?, from, format })
+    let period = period.ok_or_else(|| node.problem("needs \"for\", as in { for = \"7y\" }"))?;
+    Ok(Retention { period, from, format, timezone })
 }

@@ -88,7 +88,12 @@ fn every_section_is_read() {
     assert_eq!(json!(orders.select[0].settings), json!({ "column": "placed_at", "before": "2020-01-31" }));
     assert_eq!(
         orders.retention,
-        Some(Retention { period: "10y".parse().unwrap(), from: Some("placed_at".into()), format: None })
+        Some(Retention {
+            period: "10y".parse().unwrap(),
+            from: Some("placed_at".into()),
+            format: None,
+            timezone: None
+        })
     );
     assert_eq!((&*orders.related[0].columns[0], orders.related[0].action), ("order_id", Action::Archive));
 }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use super::{Mode, Session, Sql};
+use super::{Mode, Session, Sql, Sweep};
 use crate::model::{Column, Key, Row, Table, TableName};
 
 /// So many in each `idle_timeout`, since a busy machine can be late with some.
@@ -81,6 +81,10 @@ impl<S: Session + 'static> Session for Attended<S> {
 
     async fn execute_together(&mut self, statements: Vec<Sql>) -> Result<Vec<u64>> {
         self.lend().await.execute_together(statements).await
+    }
+
+    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<(Vec<Row>, u64)> {
+        self.lend().await.sweep(sweep).await
     }
 
     async fn insert_id(&mut self, insert: Sql) -> Result<i64> {

@@ -22,6 +22,8 @@ mod render;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
+mod words;
 
 use std::time::Duration;
 
@@ -46,6 +48,11 @@ pub trait Database: Send + Sync {
     /// Whether a row that a foreign key refers to can be relied on to exist.
     fn enforces_foreign_keys(&self) -> bool {
         true
+    }
+
+    /// Whether its sessions can [sweep](Session::sweep).
+    fn can_sweep(&self) -> bool {
+        false
     }
 
     /// Takes a connection from the pool, which never makes a caller wait except for the one writer.
@@ -144,6 +151,12 @@ pub trait Session: Send {
     /// rows would do. Foreign keys are checked at the end or not at all: the caller has done that.
     async fn execute_together(&mut self, statements: Vec<Sql>) -> Result<Vec<u64>>;
 
+    /// Deletes rows and, in the same statement, hands them to the sweep's `insert` or else gives them, in all their
+    /// columns. It counts those handed on. From here on, a wait for a lock fails as `Locked` all but at once.
+    async fn sweep(&mut self, _sweep: Sweep<'_>) -> Result<(Vec<Row>, u64)> {
+        anyhow::bail!("this database cannot hand on the rows that it deletes")
+    }
+
     /// Inserts one row into a table whose `id` is [`Own::Serial`], and gives that id.
     async fn insert_id(&mut self, insert: Sql) -> Result<i64>;
 
@@ -175,6 +188,17 @@ pub trait Session: Send {
 
     /// Ends the transaction, and keeps the connection for another.
     async fn rollback(self: Box<Self>);
+}
+
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only PostgreSQL sweeps"))]
+pub struct Sweep<'a> {
+    pub table: &'a Table,
+    /// They identify a row. No row is deleted but those that have one of `keys` in them and pass `test`.
+    pub columns: &'a [Column],
+    pub keys: &'a [Key],
+    pub test: Sql,
+    /// Selects the deleted rows from the table's bare name. If every key had one, `_rv_n` numbers them from 1.
+    pub insert: Option<Sql>,
 }
 
 pub struct TableSummary {

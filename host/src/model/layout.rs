@@ -17,6 +17,11 @@ pub fn batch_of(record: RecordId) -> i64 {
     record / RECORDS_PER_BATCH
 }
 
+/// The ids of the records of a batch that has `count` of them.
+pub fn record_ids(batch: i64, count: usize) -> Vec<RecordId> {
+    (1..=count as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect()
+}
+
 /// The ids that records of the batches `first` to `last` can have.
 pub fn records_of(first: i64, last: i64) -> RangeInclusive<RecordId> {
     first * RECORDS_PER_BATCH..=(last + 1) * RECORDS_PER_BATCH - 1

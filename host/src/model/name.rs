@@ -29,3 +29,12 @@ pub fn did_you_mean<S: AsRef<str>>(typed: &str, names: &[S]) -> String {
     let nearest = names.iter().map(AsRef::as_ref).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     nearest.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
 }
+
+/// Whether `name` stands in `sql` as a word of its own, in any letter case and however it is quoted.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    let plain = |text: &str| text.to_lowercase().replace(['"', '`'], " ").replace("  ", " ");
+    let (sql, name) = (plain(sql), plain(name));
+    let in_word = |c: char| c.is_alphanumeric() || c == '_';
+    sql.match_indices(&name)
+        .any(|(at, _)| !sql[..at].ends_with(in_word) && !sql[at + name.len()..].starts_with(in_word))
+}

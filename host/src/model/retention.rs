@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::fmt::strtime;
-use jiff::tz::Offset;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::{Comparison, Condition, Literal, Period, Test, Value};
@@ -23,6 +23,9 @@ pub struct Retention {
     /// rule says of the same column, or else as a date.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
+    /// The IANA zone of the times in that column that have none. When absent, as such an `age` entry says, or else UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
 }
 
 impl Retention {
@@ -48,22 +51,35 @@ impl Retention {
                 .ok()
                 .filter(|_| seconds >= EARLIEST_EPOCH as f64);
         }
-        let Some(pattern) = self.pattern() else { return rowvault_sdk::parse_time(&text) };
-        let parsed = strtime::parse(pattern, text.trim()).ok()?;
-        // `%Y` also accepts the "25" of 5/5/25, and a zone's name alone does not give its offset.
-        let certain = parsed.iana_time_zone().is_none() || parsed.offset().is_some();
-        let wall = parsed.to_datetime().ok().filter(|time| time.year() >= 1000 && certain);
-        parsed.timestamp().or_else(|| parsed.offset().unwrap_or(Offset::UTC).to_timestamp(wall?).ok())
+        let (wall, offset) = match self.pattern() {
+            None => rowvault_sdk::parse_wall_time(&text)?,
+            Some(pattern) => {
+                let parsed = strtime::parse(pattern, text.trim()).ok()?;
+                if let Some(instant) = parsed.timestamp() {
+                    return Some(instant);
+                }
+                // `%Y` also accepts the "25" of 5/5/25, and a zone's name alone does not give its offset.
+                let certain = parsed.iana_time_zone().is_none() || parsed.offset().is_some();
+                (parsed.to_datetime().ok().filter(|time| time.year() >= 1000 && certain)?, parsed.offset())
+            }
+        };
+        let zone = match (offset, &self.timezone) {
+            (Some(offset), _) => offset.to_time_zone(),
+            (None, Some(name)) => TimeZone::get(name).ok()?,
+            (None, None) => TimeZone::UTC,
+        };
+        // Where the clocks went back, the later reading. A timestamp ends a day short of 9999-12-31.
+        Some(zone.to_ambiguous_timestamp(wall).later().unwrap_or(Timestamp::MAX))
     }
 
-    /// True of the rows whose `from` is a time, no later than `cutoff` if there is one. `None` for a pattern, which
-    /// only [`Self::start`] can read.
+    /// True of the rows whose `from` is a time, no later than `cutoff` if there is one. `None` with a pattern or a
+    /// zone, which only [`Self::start`] can apply.
     pub(crate) fn began_by(&self, from: &str, cutoff: Option<Timestamp>) -> Option<Condition> {
         let compare = |comparison, literal| Condition::test(from, Test::Compare(comparison, literal));
         let Some(per_second) = self.per_second() else {
             let test =
                 cutoff.map_or(Condition::test(from, Test::IsTime), |time| compare(Comparison::Le, Literal::Time(time)));
-            return self.pattern().is_none().then_some(test);
+            return (self.pattern().is_none() && self.timezone.is_none()).then_some(test);
         };
         let count = |comparison, seconds: i64| compare(comparison, Literal::Number((seconds * per_second).to_string()));
         let last = cutoff.unwrap_or(Timestamp::MAX).as_second();

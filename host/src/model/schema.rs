@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::mentions;
+
 /// A table's name, spelled as the database spells it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -72,6 +74,13 @@ pub struct Column {
     pub collation: Option<String>,
 }
 
+impl Column {
+    /// Whether its values are instants: PostgreSQL's `timestamp with time zone`, or MySQL's `timestamp`.
+    pub fn has_zone(&self) -> bool {
+        !self.loose && self.archive_type.starts_with("timestamp") && !self.archive_type.contains("without")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     pub name: TableName,
@@ -79,6 +88,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     /// The primary key comes first. Partial, invalid and expression indexes are left out.
     pub indexes: Vec<Index>,
+    pub expressions: Expressions,
     /// Hidden columns that tell the rows of a table with no usable key apart and can be walked in
     /// order: `rowid`, or `ctid` and `tableoid`. Empty where the database has none.
     pub row_id: Vec<Column>,
@@ -118,6 +128,7 @@ impl Table {
             name,
             columns,
             indexes: Vec::new(),
+            expressions: Expressions::default(),
             row_id: Vec::new(),
             reissues_keys: false,
             referenced_by: Vec::new(),
@@ -142,6 +153,22 @@ impl Table {
     /// The columns of these names, in that order. A name that the table lacks is passed over.
     pub fn pick(&self, names: &[String]) -> Vec<Column> {
         names.iter().filter_map(|name| self.column(name)).cloned().collect()
+    }
+
+    /// The columns that a piece of SQL may read.
+    pub fn columns_in(&self, sql: &str) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(move |column| mentions(sql, &column.name))
+    }
+
+    /// Whether rows could come to break a unique index by getting the same value in this column.
+    pub fn must_differ_in(&self, name: &str) -> bool {
+        let Expressions { unique, generated, .. } = &self.expressions;
+        let is_unique = |name: &str| {
+            self.indexes.iter().any(|index| index.unique && index.columns.iter().any(|column| column == name))
+                || unique.iter().any(|sql| mentions(sql, name))
+        };
+        let some_result_is = || self.columns.iter().any(|column| column.generated && is_unique(&column.name));
+        is_unique(name) || (generated.iter().any(|sql| mentions(sql, name)) && some_result_is())
     }
 
     /// The columns that name a row: the primary key, or else the best unique index.
@@ -182,6 +209,17 @@ impl Table {
     fn never_null(&self, columns: &[String]) -> bool {
         columns.iter().all(|name| self.column(name).is_some_and(|column| !column.nullable))
     }
+}
+
+/// The SQL in a table's definition, which has the bare names of its columns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Expressions {
+    /// No row may make one of these false.
+    pub checks: Vec<String>,
+    /// The columns and conditions of at least those unique indexes that are not among the table's `indexes`.
+    pub unique: Vec<String>,
+    /// Those of its generated columns.
+    pub generated: Vec<String>,
 }
 
 /// `GRANT` statements for what this account lacks, by what it would do with the table.

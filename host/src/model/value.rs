@@ -90,7 +90,10 @@ pub fn digest<'a>(label: &str, values: impl IntoIterator<Item = &'a Value>) -> i
 /// Equal means stored alike: NaN equals itself, and 0.0 differs from -0.0.
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        match (self, other) {
+            (Self::Int(a), Self::Int(b)) => a == b,
+            _ => self.identity() == other.identity(),
+        }
     }
 }
 

@@ -151,6 +151,13 @@ impl Plugins {
         Ok((entry, compiled.map_err(|cause| ErrorKind::Config.error(format!("plugin {name}: {cause}")))?.clone()))
     }
 
+    /// Loads the bundled plugins that the rule uses, so that they are ready once its table is described.
+    pub async fn warm_up(&self, rule: &Rule) {
+        let names = Stage::ALL.into_iter().flat_map(|stage| stage.uses(rule)).map(|usage| &*usage.plugin);
+        let bundled = names.filter(|name| self.known.get(*name).is_some_and(|(entry, _)| entry.source.is_none()));
+        futures_util::future::join_all(bundled.map(|name| self.load(name)).collect::<Vec<_>>()).await;
+    }
+
     /// Loads the plugin, calls its `plan` and checks the answer.
     ///
     /// An unknown plugin, a bad file, a missing hook and bad settings are [`ErrorKind::Config`].

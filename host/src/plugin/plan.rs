@@ -21,6 +21,7 @@ impl View {
             };
             Table {
                 indexes: table.indexes.clone(),
+                expressions: table.expressions.clone(),
                 references: table.references.clone(),
                 ..Table::new(table.name.clone(), table.columns.iter().filter(allows).cloned().collect())
             }
@@ -92,8 +93,6 @@ fn describe(table: &Table, column: &Column) -> wire::Column {
     let types = [&column.sql_type, &column.archive_type].map(|name| name.to_lowercase());
     let types = if column.loose { &[] } else { &types[..] };
     let length = |name: &String| name.split_once('(')?.1.split_once(')')?.0.trim().parse().ok();
-    // PostgreSQL always says "with" or "without time zone". MySQL's TIMESTAMP is an instant.
-    let is_instant = |name: &String| name.starts_with("timestamp") && !name.contains("without");
     wire::Column {
         name: column.name.clone(),
         kind: match column.kind {
@@ -111,9 +110,9 @@ fn describe(table: &Table, column: &Column) -> wire::Column {
         sql_type: column.sql_type.clone(),
         nullable: column.nullable,
         loose: column.loose,
-        zoned: column.kind == Kind::Timestamp && types.iter().any(is_instant),
+        zoned: column.kind == Kind::Timestamp && column.has_zone(),
         max_length: types.iter().find_map(length).filter(|_| column.kind == Kind::Text),
-        unique: table.indexes.iter().any(|index| index.unique && index.columns.contains(&column.name)),
+        unique: table.must_differ_in(&column.name),
         restricted: column.restricted || table.references.iter().any(|key| key.columns.contains(&column.name)),
     }
 }

@@ -131,6 +131,9 @@ pub enum Intake {
 pub trait Copier: Send + Sync {
     /// Keeps the batch if, and only if, the session's transaction commits.
     async fn copy(&self, session: &mut dyn Session, batch: Batch<'_>) -> Result<Receipt>;
+
+    /// The `insert` of a [sweep](crate::database::Sweep) of the rule's own table, whose rows are the records of `batch`.
+    fn insert_swept(&self, table: &Table, batch: i64, archived_at: Timestamp) -> Result<Sql>;
 }
 
 #[async_trait]

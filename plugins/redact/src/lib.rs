@@ -9,6 +9,8 @@ use sha2::Sha256;
 
 /// The same for every value, so that it does not give the length away.
 const MASK: &str = "***";
+/// In hex digits. Among a million such hashes, two are the same once in 500 tries.
+const SHORTEST_UNIQUE_HASH: u32 = 12;
 
 #[derive(Deserialize)]
 struct Redact {
@@ -125,6 +127,11 @@ fn check(column: &Column, mode: Mode) -> Result<(), String> {
         ),
         Mode::Mask if column.unique => {
             Err("is unique, so with the same mask in every row its records could not be restored; use mode = \"hash\""
+                .into())
+        }
+        Mode::Hash if column.unique && column.max_length.is_some_and(|length| length < SHORTEST_UNIQUE_HASH) => {
+            Err("is unique, and so short that hashes would repeat and its records could not be restored; \
+                 use mode = \"null\""
                 .into())
         }
         _ => Ok(()),

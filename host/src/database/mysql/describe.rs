@@ -11,8 +11,9 @@ use super::error::{self, NEEDS_PRIVILEGE, NO_SUCH_TABLE, TABLE_DENIED, UNKNOWN_D
 use super::foreign_keys::{self, List};
 use super::grants::Grants;
 use super::types::{self, Type};
+use crate::database::words::Words;
 use crate::database::{Dialect, Sql, sql};
-use crate::model::{Column, Event, Index, Kind, Row, Table, TableName, Trigger, Value};
+use crate::model::{Column, Event, Expressions, Index, Kind, Row, Table, TableName, Trigger, Value};
 
 /// The statements whose answers make up the stamps of some tables.
 pub(super) struct Stamps<'a> {
@@ -129,6 +130,7 @@ pub(super) async fn table(
     let answers = connection.run(sql![columns, "; SHOW INDEX FROM ", dialect.table(name)]).await?;
     table.columns = answers[0].rows.iter().map(|row| column(row, &own_definition)).collect();
     table.indexes = indexes(dialect, &table.name, &answers[1]);
+    table.expressions = expressions(&own_definition);
     table.references = foreign_keys::declared(server, &table.name, &own_definition);
     table.triggers = stamped[2].rows.iter().flat_map(|row| triggers(&text(&row[0]), &text(&row[1]))).collect();
 
@@ -224,6 +226,16 @@ fn column(row: &Row, definition: &str) -> Column {
         generated: !text(&row[5]).is_empty(),
         loose: false,
         name,
+    }
+}
+
+fn expressions(definition: &str) -> Expressions {
+    let words = Words { rest: definition, escapes: true };
+    let unique = definition.lines().filter_map(|line| Some(line.strip_prefix("  UNIQUE KEY ")?.split_once("` (")?.1));
+    Expressions {
+        checks: words.groups_after("CHECK"),
+        unique: unique.map(str::to_owned).collect(),
+        generated: words.groups_after("AS"),
     }
 }
 

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::dialect::{PostgresDialect, row_id};
 use super::types;
 use crate::database::{Dialect, Part, Session, Sql, TableSummary, ddl, sql};
 use crate::model::{
-    Column, Event, ForeignKey, Index, Kind, MissingGrants, OnDelete, Row, Table, TableName, Trigger, Value,
+    Column, Event, Expressions, ForeignKey, Index, Kind, MissingGrants, OnDelete, Row, Table, TableName, Trigger, Value,
 };
 
 const TABLES: &str = "
@@ -34,21 +35,32 @@ const FAMILY: &str = "
            AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted.schema)
         UNION ALL SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = family.oid)) FROM family)";
 
+const TARGET: &str = "
+    SELECT c.oid, relkind, relnamespace, relhastriggers, relhasrules, relhassubclass,
+        format('%I.%I', nspname, relname) AS name
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')";
+
 type Name = (String, String);
 
 #[derive(Deserialize)]
 struct Found {
     sort: char,
     hides_rows: bool,
+    has_ties: bool,
+    columns: Vec<FoundColumn>,
+    indexes: Vec<FoundIndex>,
+    missing_grants: MissingGrants,
+}
+
+#[derive(Default, Deserialize)]
+struct Ties {
     has_foreign_rows: bool,
     unseen_operator_schema: Option<String>,
     below: Vec<Name>,
     above: Vec<Name>,
-    columns: Vec<FoundColumn>,
-    indexes: Vec<FoundIndex>,
+    expressions: Expressions,
     keys: Vec<FoundKey>,
     triggers: Vec<FoundTrigger>,
-    missing_grants: MissingGrants,
 }
 
 #[derive(Deserialize)]
@@ -138,21 +150,18 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
     let stamps = session.query(stamps(dialect, [name])).await?;
     let Some(stamp) = stamps.first().filter(|row| !row[0].is_null()).map(stamp) else { return Ok(None) };
     let schema = dialect.schema_of(name);
-    let rows = session.query(sql![
-        "WITH RECURSIVE wanted(schema, name) AS (SELECT ",
-        Value::from(schema),
-        "::text, ",
-        Value::from(&*name.name),
-        "::text),\n",
-        include_str!("describe.sql"),
-    ]);
-    let Some(row) = rows.await?.pop() else { return Ok(None) };
-    let found: Found = serde_json::from_str(&row[0].to_text())?;
+    let Some(found) = ask::<Found>(session, schema, name, include_str!("describe.sql")).await? else { return Ok(None) };
+    let ties = if found.has_ties {
+        ask(session, schema, name, include_str!("ties.sql")).await?
+    } else {
+        Some(Ties::default())
+    };
+    let Some(ties) = ties else { return Ok(None) };
 
     let named = |(schema, name): Name| dialect.name(schema, name);
     let mut table = Table::new(dialect.name(schema.to_owned(), name.name.clone()), Vec::new());
     table.stamp = stamp;
-    table.obstacles = obstacles(&table.name, &found);
+    table.obstacles = obstacles(&table.name, &found, &ties);
     table.unseen_rows = found.hides_rows.then(|| {
         format!(
             "row-level security may hide rows of {name} from this account; \
@@ -163,15 +172,16 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
     table.partitioned = found.sort == 'p';
     table.row_id = row_id(table.partitioned);
     table.columns = found.columns.into_iter().map(column).collect();
-    table.triggers = found.triggers.into_iter().map(trigger).collect();
+    table.triggers = ties.triggers.into_iter().map(trigger).collect();
+    table.expressions = ties.expressions;
     table.missing_grants = found.missing_grants;
-    table.aliases = found.above.into_iter().map(named).collect();
-    if table.partitioned { &mut table.partitions } else { &mut table.heirs }.extend(found.below.into_iter().map(named));
+    table.aliases = ties.above.into_iter().map(named).collect();
+    if table.partitioned { &mut table.partitions } else { &mut table.heirs }.extend(ties.below.into_iter().map(named));
     table.aliases.extend_from_slice(&table.partitions);
     for FoundIndex { columns, unique, primary } in found.indexes {
         table.indexes.push(Index { columns, unique, primary });
     }
-    for key in found.keys {
+    for key in ties.keys {
         let heap = dialect.column(&table, "tableoid");
         let described = ForeignKey {
             child: named(key.child),
@@ -191,6 +201,19 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
     Ok(Some(table))
 }
 
+/// `query` goes on from a `WITH` in which `target` is the relation.
+async fn ask<T: DeserializeOwned>(
+    session: &mut dyn Session,
+    schema: &str,
+    table: &TableName,
+    query: &str,
+) -> Result<Option<T>> {
+    let (schema, name) = (Value::from(schema), Value::from(&*table.name));
+    let select =
+        sql!["WITH RECURSIVE target AS (", TARGET, " AND nspname = ", schema, " AND relname = ", name, "),\n", query];
+    Ok(session.query(select).await?.first().map(|row| serde_json::from_str(&row[0].to_text())).transpose()?)
+}
+
 fn column(found: FoundColumn) -> Column {
     let FoundColumn { name, declared, built_in, is_string, restricted, collation, nullable, generated } = found;
     let kind = built_in.as_deref().map_or(if is_string { Kind::Text } else { Kind::Other }, types::kind);
@@ -207,19 +230,19 @@ fn trigger(found: FoundTrigger) -> Trigger {
     Trigger { name: found.name, event }
 }
 
-fn obstacles(name: &TableName, found: &Found) -> Vec<String> {
+fn obstacles(name: &TableName, found: &Found, ties: &Ties) -> Vec<String> {
     let mut obstacles = Vec::new();
     if matches!(found.sort, 'v' | 'm') {
         obstacles.push(format!("{name} is a view; name the table behind it."));
     }
-    if found.has_foreign_rows {
+    if ties.has_foreign_rows {
         obstacles.push(format!(
             "{name} is a foreign table or has one as a partition, and no transaction spans both servers; \
              archive those rows where they are stored."
         ));
     }
     // Another `=` would be used in its place, and a child that it missed would be cascaded away.
-    if let Some(schema) = &found.unseen_operator_schema {
+    if let Some(schema) = &ties.unseen_operator_schema {
         obstacles.push(format!(
             "a foreign key to {name} compares with an operator of the schema {schema}; \
              add that schema to the end of this account's search_path."

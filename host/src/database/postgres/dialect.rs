@@ -101,6 +101,9 @@ impl PostgresDialect {
     /// by a binary search of them, and only an array of plain integers then gives it at once.
     fn picked_in_one_scan(&self, picked: &Picked<'_>) -> Option<Reach> {
         let Picked { table, addresses, cargo } = picked;
+        if table.partitioned {
+            return None;
+        }
         let tids: Vec<i64> = addresses.iter().map(|address| address[0].int()).collect::<Option<_>>()?;
         let mut order: Vec<usize> = (0..tids.len()).collect();
         order.sort_by_key(|&n| tids[n]);
@@ -117,7 +120,7 @@ impl PostgresDialect {
                 _ => sql!["(", unseen(Part::Packed(ints, Packing::Bigint), "bigint"), ")[", &place, "]"],
             })
         };
-        let cargo = cargo.iter().map(lookup).collect::<Option<_>>().filter(|_| !table.partitioned)?;
+        let cargo = cargo.iter().map(lookup).collect::<Option<_>>()?;
         Some(Reach { from: sql![self.from(table), " JOIN (SELECT) AS _rv_set ON ", ctid, " = ANY(", tids, ")"], cargo })
     }
 

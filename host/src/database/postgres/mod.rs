@@ -10,6 +10,7 @@ mod dialect;
 mod error;
 mod replica;
 mod session;
+mod sweep;
 mod terms;
 mod tls;
 mod types;
@@ -63,6 +64,10 @@ impl Database for Postgres {
 
     fn has_one_writer(&self) -> bool {
         false
+    }
+
+    fn can_sweep(&self) -> bool {
+        true
     }
 
     async fn begin(&self, mode: Mode) -> Result<Box<dyn Session>> {

@@ -8,8 +8,8 @@ use futures_util::future::{join, join_all, join3};
 
 use super::connection::{Connection, Server};
 use super::dialect::PostgresDialect;
-use super::{describe, walk, wire};
-use crate::database::{Dialect, Mode, Session, Sql, sql};
+use super::{describe, sweep, walk, wire};
+use crate::database::{Dialect, Mode, Part, Session, Sql, Sweep, sql};
 use crate::model::{Column, ErrorKind, Key, Kind, Row, Table, TableName, Value};
 
 /// After an error, COMMIT alone would roll back and report success.
@@ -32,20 +32,14 @@ pub struct PostgresSession {
 type Answer = (Vec<Row>, u64);
 
 impl PostgresSession {
-    /// One that only reads starts with its first statement. A write that was sent behind a `BEGIN`
-    /// which then failed would commit on its own.
+    /// The transaction starts with its first statement.
     pub async fn begin(server: &Arc<Server>, dialect: &Arc<PostgresDialect>, mode: Mode) -> Result<Self> {
         let (connection, untried) = match std::iter::from_fn(|| server.pool.take()).find(|it| !it.client.is_closed()) {
             Some(connection) => (Some(connection), true),
             None => (Some(server.connect().await?), false),
         };
         let (server, dialect, postponed) = (Arc::clone(server), Arc::clone(dialect), String::new());
-        let mut session =
-            Self { server, dialect, connection, mode, untried, in_transaction: false, postponed, busy: false };
-        if mode == Mode::Write {
-            session.batch("").await?;
-        }
-        Ok(session)
+        Ok(Self { server, dialect, connection, mode, untried, in_transaction: false, postponed, busy: false })
     }
 
     fn connection(&self) -> &Connection {
@@ -63,7 +57,16 @@ impl PostgresSession {
     /// Runs `statements` after those in `before`, if any, in one round trip.
     async fn run(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
         let before = std::mem::take(&mut self.postponed) + before;
-        let outcome = self.send(&before, statements).await;
+        // A write that was sent behind a `BEGIN` which then failed would commit on its own.
+        if !self.in_transaction && self.mode == Mode::Write && !statements.iter().all(is_select) {
+            self.send_afresh_if_lost(&before, &[]).await?;
+            return self.send("", statements).await;
+        }
+        self.send_afresh_if_lost(&before, statements).await
+    }
+
+    async fn send_afresh_if_lost(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
+        let outcome = self.send(before, statements).await;
         let lost = outcome.as_ref().is_err_and(|error| ErrorKind::of(error) == ErrorKind::Unreachable);
         if !(std::mem::take(&mut self.untried) && lost) {
             return outcome;
@@ -72,7 +75,7 @@ impl PostgresSession {
         let fresh = self.server.connect().await?;
         self.connection.replace(fresh).into_iter().for_each(|dead| dead.abandon(false, &self.server.address));
         self.in_transaction = false;
-        self.send(&before, statements).await
+        self.send(before, statements).await
     }
 
     async fn send(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
@@ -94,6 +97,7 @@ impl PostgresSession {
 
     /// Runs the statements and commits, in one round trip.
     pub async fn submit(mut self, statements: &[Sql]) -> Result<Vec<Vec<Row>>> {
+        self.batch("").await?;
         self.busy = true;
         let connection = self.connection();
         let answers = join_all(statements.iter().map(|sql| wire::run(&connection.client, sql)));
@@ -124,6 +128,10 @@ impl Drop for PostgresSession {
     }
 }
 
+fn is_select(sql: &Sql) -> bool {
+    matches!(sql.parts().first(), Some(Part::Text(text)) if text.starts_with("SELECT "))
+}
+
 fn first_int(rows: &[Row]) -> Result<i64> {
     rows.first().and_then(|row| row[0].as_int()).ok_or_else(|| ErrorKind::Other.error("the insert made no row"))
 }
@@ -152,6 +160,10 @@ impl Session for PostgresSession {
         let steps = steps.map(|(n, step)| sql![format!("_rv_step_{n} AS ("), step, " RETURNING 1)"]);
         let rows = self.query(sql!["WITH ", Sql::join(steps, ", "), " SELECT ", counts]).await?;
         Ok(rows.iter().flatten().filter_map(Value::as_int).map(i64::unsigned_abs).collect())
+    }
+
+    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Answer> {
+        self.run_one(sweep::IMPATIENT, sweep::statement(&self.dialect, sweep)).await
     }
 
     async fn insert_id(&mut self, insert: Sql) -> Result<i64> {

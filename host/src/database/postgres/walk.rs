@@ -6,7 +6,7 @@ use super::dialect::PostgresDialect;
 use super::session::PostgresSession;
 use super::wire;
 use crate::database::{Dialect, Mode, Session, Sql, render, sql};
-use crate::model::{Column, ErrorKind, Key, Table, Value};
+use crate::model::{Column, ErrorKind, Key, Kind, Table, Value};
 
 const FIRST_PAGES: i64 = 16;
 const MOST_PAGES: i64 = 8192;
@@ -35,10 +35,28 @@ impl Walk<'_> {
             return self.by_pages(session, after).await;
         }
         let filter = render::walk_filter(self.table, self.columns, self.filter, after);
-        match render::walk(session, self.dialect, self.table, self.columns, &filter, after, self.limit).await {
+        let keys = match self.columns {
+            [Column { kind: Kind::Int, nullable: false, .. }] => self.integers(session, filter, after).await,
+            _ => render::walk(session, self.dialect, self.table, self.columns, &filter, after, self.limit).await,
+        };
+        match keys {
             Err(error) if timed_out(session, &error) => self.by_windows(session, after).await,
             keys => keys,
         }
+    }
+
+    /// Has the keys sent as one string of bytes, which costs both sides far less than a row for each.
+    async fn integers(&self, session: &mut PostgresSession, filter: Sql, after: Option<&Key>) -> Result<Vec<Key>> {
+        let Self { dialect, table, columns, limit, .. } = *self;
+        let rest = after.map(|key| dialect.after(table, columns, key));
+        let filter = render::all(rest.into_iter().chain([sql!["(", filter, ")"]]).collect());
+        let keys = render::first_keys(dialect, table, columns, filter, limit);
+        let rows =
+            session.query(sql!["SELECT string_agg(int8send(key), '') FROM (", keys, ") AS _rv_keys(key)"]).await?;
+        let Value::Bytes(bytes) = &rows[0][0] else { return Ok(Vec::new()) };
+        let mut ints: Vec<i64> = bytes.as_chunks().0.iter().map(|&int| i64::from_be_bytes(int)).collect();
+        ints.sort_unstable();
+        Ok(ints.into_iter().map(|int| vec![int.into()]).collect())
     }
 
     /// No index has `ctid` in order, so each statement sorts one window of pages. The window grows

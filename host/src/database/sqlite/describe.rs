@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::connection::Connection;
 use super::dialect::SqliteDialect;
 use super::types;
+use crate::database::words::Words;
 use crate::database::{Dialect, Sql, TableSummary, ddl, sql};
 use crate::model::{Column, Event, ForeignKey, Index, Kind, OnDelete, Row, Table, TableName, Trigger, Value};
 
@@ -13,6 +14,10 @@ const MOST_COUNTED: i64 = 10_000;
 
 fn text(value: &Value) -> String {
     value.to_text().into_owned()
+}
+
+fn words(sql: &str) -> Words<'_> {
+    Words { rest: sql, escapes: false }
 }
 
 fn is_set(value: &Value) -> bool {
@@ -76,8 +81,14 @@ pub fn table(connection: &Connection, name: &TableName) -> Result<Option<Table>>
         name.clone(),
         " COLLATE NOCASE ORDER BY type, name",
     ])?;
-    for row in definitions.iter().filter(|row| row[0].to_text() == "trigger") {
-        table.triggers.push(Trigger { name: text(&row[1]), event: event(&row[2].to_text(), &table) });
+    for row in &definitions {
+        let definition = row[2].to_text();
+        if row[0].to_text() == "trigger" {
+            table.triggers.push(Trigger { name: text(&row[1]), event: event(&definition, &table) });
+        } else {
+            table.expressions.checks = words(&definition).groups_after("CHECK");
+            table.expressions.generated = words(&definition).groups_after("AS");
+        }
     }
     table.stamp = ddl::digest(&format!("{definitions:?}{:?}{:?}", table.references, table.referenced_by));
     Ok(Some(table))
@@ -112,6 +123,11 @@ fn add_indexes(connection: &Connection, table: &mut Table) -> Result<()> {
         let columns = parts.iter().map(|part| text(&part[3])).collect();
         table.indexes.push(Index { columns, unique: is_set(&parts[0][1]), primary: is_set(&parts[0][2]) });
     }
+    let unique = connection.query(&sql![
+        "SELECT substr(sql, instr(sql, '(')) FROM sqlite_schema WHERE sql LIKE 'CREATE UNIQUE INDEX%' AND tbl_name = ",
+        Value::from(&*table.name.name),
+    ])?;
+    table.expressions.unique = unique.iter().map(|row| text(&row[0])).collect();
     Ok(())
 }
 
@@ -182,58 +198,14 @@ fn foreign_keys(connection: &Connection, which: Sql) -> Result<Vec<ForeignKey>> 
 
 /// SQLite tells what fires a trigger only through the text that made it.
 fn event(definition: &str, table: &Table) -> Event {
-    let mut words = Words(definition);
-    let is = |word: &Word, keyword: &str| !word.quoted && word.text.eq_ignore_ascii_case(keyword);
+    let mut words = words(definition);
     // These are reserved words, so the trigger's name cannot be one unless it is quoted.
-    match words.find(|word| ["DELETE", "INSERT", "UPDATE"].iter().any(|keyword| is(word, keyword))) {
-        Some(word) if is(&word, "INSERT") => Event::Insert,
-        Some(word) if is(&word, "UPDATE") => {
-            let listed = words.take_while(|word| !is(word, "ON")).skip(1);
+    match words.find(|word| ["DELETE", "INSERT", "UPDATE"].iter().any(|keyword| word.is(keyword))) {
+        Some(word) if word.is("INSERT") => Event::Insert,
+        Some(word) if word.is("UPDATE") => {
+            let listed = words.take_while(|word| !word.is("ON")).skip(1);
             Event::Update(listed.map(|word| spelling(table, &word.text).unwrap_or(word.text)).collect())
         }
         _ => Event::Delete,
-    }
-}
-
-struct Word {
-    text: String,
-    quoted: bool,
-}
-
-/// The keywords and names in SQL text, without comments and punctuation.
-struct Words<'a>(&'a str);
-
-impl Iterator for Words<'_> {
-    type Item = Word;
-
-    fn next(&mut self) -> Option<Word> {
-        let in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
-        loop {
-            let first = self.0.chars().next()?;
-            let rest = &self.0[first.len_utf8()..];
-            self.0 = match first {
-                '-' if rest.starts_with('-') => rest.split_once('\n')?.1,
-                '/' if rest.starts_with('*') => rest[1..].split_once("*/")?.1,
-                '"' | '\'' | '`' | '[' => {
-                    let close = if first == '[' { ']' } else { first };
-                    let (start, mut rest) = rest.split_once(close)?;
-                    let mut text = start.to_owned();
-                    while let Some(doubled) = rest.strip_prefix(close) {
-                        let (more, after) = doubled.split_once(close)?;
-                        text.push(close);
-                        text.push_str(more);
-                        rest = after;
-                    }
-                    self.0 = rest;
-                    return Some(Word { text, quoted: true });
-                }
-                _ if in_word(first) => {
-                    let (word, rest) = self.0.split_at(self.0.find(|c| !in_word(c)).unwrap_or(self.0.len()));
-                    self.0 = rest;
-                    return Some(Word { text: word.to_owned(), quoted: false });
-                }
-                _ => rest,
-            };
-        }
     }
 }

@@ -11,7 +11,7 @@ use crate::catalog;
 use crate::config::Action;
 use crate::database::Picked;
 use crate::engine::{Deferred, Outcome};
-use crate::model::{RECORDS_PER_BATCH, ReasonCode, RecordId, Share};
+use crate::model::{ReasonCode, RecordId, Share, record_ids};
 use crate::operation::tree::Edge;
 use crate::store::{Batch, BatchPart, Rows};
 
@@ -180,7 +180,7 @@ impl Cut {
 
     /// The ids of the records, if they go into this batch.
     pub fn ids(&self, batch: i64) -> Vec<RecordId> {
-        (1..=self.records.len() as i64).map(|n| batch * RECORDS_PER_BATCH + n).collect()
+        record_ids(batch, self.records.len())
     }
 
     /// The rows of one table that the store takes, by record.

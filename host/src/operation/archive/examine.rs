@@ -113,7 +113,7 @@ impl Gatherer<'_> {
 
     async fn read_values(&mut self) -> Result<()> {
         for (place, part) in self.recipe.parts.iter().enumerate() {
-            if self.early[place].len() < part.reads.len() {
+            if part.early.len() < part.reads.len() {
                 let columns = self.recipe.tree.tables[place].pick(&part.reads);
                 for (node, values) in self.read(place, &self.graph.of_table(place), &columns).await? {
                     self.graph.nodes[node].values = values;

@@ -11,7 +11,7 @@ use super::graph::{Graph, Link, Node, Standing, Stay};
 use crate::catalog::Catalog;
 use crate::config::Action;
 use crate::database::{Cargo, Dense, Dialect, Lock, Own, Picked, Reach, Session, Sql, sql};
-use crate::model::{Column, Key, Kind, ReasonCode, Row, Value};
+use crate::model::{Column, Key, ReasonCode, Row, Value};
 use crate::operation::tree::Edge;
 use crate::operation::{Errand, MOST_ROWS, MOST_ROWS_OF_A_RECORD, check_size};
 
@@ -33,8 +33,6 @@ pub struct Gatherer<'a> {
     pub(super) recipe: &'a Recipe,
     pub(super) session: &'a mut dyn Session,
     pub(super) graph: Graph,
-    /// For each table, what the host reads of it, if that is small enough to come with a row of unknown size.
-    pub(super) early: Vec<Vec<Column>>,
     locking: Locking,
     /// For each table whose rows may be met twice, its nodes by address.
     by_address: Vec<Option<HashMap<Row, usize>>>,
@@ -53,13 +51,9 @@ struct Found {
 
 impl<'a> Gatherer<'a> {
     pub fn new(errand: &'a Errand, recipe: &'a Recipe, session: &'a mut dyn Session, locking: Locking) -> Self {
-        let dialect = errand.database().dialect();
-        let is_small = |column: &Column| !matches!(column.kind, Kind::Text | Kind::Bytes | Kind::Json | Kind::Other);
-        let reads = recipe.tree.tables.iter().zip(&recipe.parts).map(|(table, part)| table.pick(&part.reads));
         Self {
-            early: reads.map(|reads| if reads.iter().all(is_small) { reads } else { Vec::new() }).collect(),
             errand,
-            dialect,
+            dialect: errand.database().dialect(),
             recipe,
             session,
             locking,
@@ -287,13 +281,14 @@ impl<'a> Gatherer<'a> {
     /// What [`Self::found`] takes apart.
     fn items(&self, place: usize) -> Sql {
         let (table, dialect) = (&self.recipe.tree.tables[place], self.dialect);
-        let values = self.cursor(place).iter().chain(&self.early[place]).map(|column| dialect.read(table, column));
+        let values =
+            self.cursor(place).iter().chain(&self.recipe.parts[place].early).map(|column| dialect.read(table, column));
         Sql::join(dialect.address(table).into_iter().chain(values).chain([dialect.row_size(table)]), ", ")
     }
 
     fn found(&self, table: usize, mut row: Row, parent: usize) -> Result<Found> {
         let bytes = last_number(&mut row)? as u64;
-        let values = row.split_off(row.len() - self.early[table].len());
+        let values = row.split_off(row.len() - self.recipe.parts[table].early.len());
         let key = row.split_off(row.len() - self.cursor(table).len());
         Ok(Found { parent, bytes, key, values, address: row })
     }

@@ -5,6 +5,7 @@
 //! as they are under its locks.
 
 mod advice;
+mod checks;
 mod cluster;
 mod cut;
 mod dangling;
@@ -17,6 +18,7 @@ mod remove;
 mod selector;
 mod setup;
 mod stage;
+mod sweep;
 pub mod trial;
 
 use std::collections::HashSet;
@@ -52,6 +54,7 @@ pub(super) struct Mover {
     walk: String,
     /// Replaced when the schema changes under a run.
     ready: Mutex<Arc<Ready>>,
+    rest: sweep::Rest,
 }
 
 #[async_trait]
@@ -72,6 +75,9 @@ impl Job for Mover {
     async fn process(&self, keys: &[Key]) -> Result<Outcome> {
         let keys = &keys[..keys.len().min(MOST_ROWS as usize)];
         let ready = Arc::clone(&*self.ready.lock().await);
+        if let Some(outcome) = self.sweep(&ready, keys).await? {
+            return Ok(outcome);
+        }
         let recipe = &ready.recipe;
 
         // A plugin or an upload may be slow, so where one writer shuts out all others they work on a
@@ -80,11 +86,11 @@ impl Job for Mover {
         let (session, graph, cut, staged) = if on_snapshot {
             let (snapshot, judged) = self.gather(&ready, keys, Locking::None).await?;
             snapshot.rollback().await;
-            let cut = Cut::new(recipe, &judged, judge::judge(recipe, &judged, self.errand.now).await?);
+            let cut = decide(&self.errand, recipe, &judged).await?;
             if cut.records.is_empty() {
                 return Ok(cut.outcome(recipe, &judged, keys.len()));
             }
-            let staged = self.stage(&ready, &judged, &cut).await?;
+            let staged = self.stage_cut(&ready, &judged, &cut).await?;
             let (session, graph) = self.lock(&ready, keys).await?;
             if graph != judged {
                 session.rollback().await;
@@ -93,8 +99,8 @@ impl Job for Mover {
             (session, graph, cut, staged)
         } else {
             let (session, graph) = self.lock(&ready, keys).await?;
-            let cut = Cut::new(recipe, &graph, judge::judge(recipe, &graph, self.errand.now).await?);
-            let staged = self.stage(&ready, &graph, &cut).await?;
+            let cut = decide(&self.errand, recipe, &graph).await?;
+            let staged = self.stage_cut(&ready, &graph, &cut).await?;
             (session, graph, cut, staged)
         };
 
@@ -106,6 +112,12 @@ impl Job for Mover {
         }
         Ok(outcome)
     }
+}
+
+async fn decide(errand: &Errand, recipe: &Recipe, graph: &Graph) -> Result<Cut> {
+    let mut judgement = judge::judge(recipe, graph, errand.now).await?;
+    checks::apply(errand, recipe, graph, &mut judgement).await?;
+    Ok(Cut::new(recipe, graph, judgement))
 }
 
 impl Mover {
@@ -251,7 +263,7 @@ impl Job for Rehearsal {
         session.rollback().await;
         let graph = graph?;
 
-        let mut cut = Cut::new(recipe, &graph, judge::judge(recipe, &graph, self.errand.now).await?);
+        let mut cut = decide(&self.errand, recipe, &graph).await?;
         if recipe.shares_rows() {
             let mut counted = self.counted.lock().await;
             cut.retain(|node| counted.insert((graph.nodes[node].table, graph.nodes[node].address.clone())));

@@ -9,7 +9,7 @@ use super::selector::{Selector, try_filter};
 use crate::catalog::Catalog;
 use crate::config::{Action, Rule};
 use crate::database::Mode;
-use crate::model::{Column, ErrorKind, Key, Kind, Layout, RelationLayout, Retention, Table, TableLayout};
+use crate::model::{Column, ErrorKind, Key, Kind, Layout, RelationLayout, Retention, Table, TableLayout, mentions};
 use crate::operation::Errand;
 use crate::operation::errand::stops_only_its_rule;
 use crate::operation::lot::former_tables;
@@ -41,10 +41,14 @@ pub struct Recipe {
 pub struct Part {
     /// The columns that the host reads from each row.
     pub reads: Vec<String>,
+    /// All of those, if they are small enough to come with a row of unknown size, and else none.
+    pub early: Vec<Column>,
     /// The columns that plugins may change.
     pub changed: Vec<String>,
     /// Those of them that are archived as NULL: generated columns, which could give a changed value away.
     pub blanked: Vec<String>,
+    /// The table's checks on any of them.
+    pub checks: Vec<String>,
     /// The columns by which a row whose link is cleared is found again.
     pub link_key: Vec<String>,
     /// The key by which rows are removed where a trigger could give them another address first.
@@ -56,6 +60,12 @@ pub struct Part {
 }
 
 impl Part {
+    fn read(&mut self, table: &Table, names: Vec<String>) {
+        let is_small = |column: &Column| !matches!(column.kind, Kind::Text | Kind::Bytes | Kind::Json | Kind::Other);
+        self.early = Some(table.pick(&names)).filter(|columns| columns.iter().all(is_small)).unwrap_or_default();
+        self.reads = names;
+    }
+
     /// The column's place in `reads`.
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.reads.iter().position(|read| read == name)
@@ -150,6 +160,9 @@ impl Recipe {
         part.blanked = generated.filter(|name| self.fixed_role(place, name).is_none()).cloned().collect();
         changed.extend(part.blanked.iter().cloned());
         reads.extend(part.blanked.iter().cloned());
+        let on_changed = |check: &&String| changed.iter().any(|name| mentions(check, name));
+        part.checks = table.expressions.checks.iter().filter(on_changed).cloned().collect();
+        reads.extend(part.checks.iter().flat_map(|check| table.columns_in(check)).map(|column| column.name.clone()));
         let cleared: Vec<&String> =
             self.tree.edges.iter().filter(|edge| edge.child == place).flat_map(|edge| &edge.cleared).collect();
         if !cleared.is_empty() {
@@ -160,7 +173,8 @@ impl Recipe {
             part.steady_key = table.key().filter(|key| table.identifies(key)).unwrap_or_default().to_vec();
             reads.extend(part.steady_key.iter().cloned());
         }
-        Ok(Part { reads: reads.into_iter().collect(), changed: changed.into_iter().collect(), ..part })
+        part.read(table, reads.into_iter().collect());
+        Ok(Part { changed: changed.into_iter().collect(), ..part })
     }
 
     /// How `other` selects rows of its table, if this rule would treat them as `other` does. If it
@@ -187,7 +201,8 @@ impl Recipe {
         for place in 0..self.parts.len() {
             let mut names = self.names_in(&hook.reads, place);
             names.retain(|name| self.parts[place].slot(name).is_none());
-            self.parts[place].reads.extend(names);
+            let names = [self.parts[place].reads.clone(), names].concat();
+            self.parts[place].read(&self.tree.tables[place], names);
         }
     }
 
@@ -231,8 +246,8 @@ impl Recipe {
     /// Makes the host read every column that is archived, in its table's order.
     pub fn read_archived_rows(&mut self) {
         for &place in &self.archived {
-            self.parts[place].reads =
-                self.tree.tables[place].columns.iter().map(|column| column.name.clone()).collect();
+            let table = &self.tree.tables[place];
+            self.parts[place].read(table, table.columns.iter().map(|column| column.name.clone()).collect());
         }
     }
 
@@ -306,13 +321,12 @@ impl Recipe {
     /// The key alone would exempt a later row that reuses it, and the whole row would let any edit
     /// end the exemption. What the rule selects on lies between: a later row has other dates.
     fn witness(&self) -> Vec<String> {
-        let filter = self.rule.filter.as_deref().unwrap_or_default().to_lowercase();
-        let words: BTreeSet<&str> = filter.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let filter = self.rule.filter.as_deref().unwrap_or_default();
         let selects_on = |name: &String| {
             let by = |hook: &Hook| {
                 hook.condition.columns().contains(name.as_str()) || (!hook.exact && hook.reads[0].names.contains(name))
             };
-            self.selector.hooks.iter().any(by) || words.contains(name.to_lowercase().as_str())
+            self.selector.hooks.iter().any(by) || mentions(filter, name)
         };
         let columns = self.tree.root().columns.iter().filter(|column| !column.generated).map(|column| &column.name);
         columns.filter(|name| self.key.is_empty() || self.key.contains(name) || selects_on(name)).cloned().collect()

@@ -60,7 +60,8 @@ pub async fn produce(errand: &Arc<Errand>, names: &[String], options: &RunOption
 
 /// One recipe for the rule's table, and one for each of its heirs.
 pub async fn recipes(errand: &Errand, rule: &Rule, catalog: Option<&Catalog>) -> Result<Vec<Recipe>> {
-    let table = errand.schema.resolve(&rule.table).await.map_err(|error| errand.locate(rule, &rule.table, error))?;
+    let (table, ()) = tokio::join!(errand.schema.resolve(&rule.table), errand.context.plugins.warm_up(rule));
+    let table = table.map_err(|error| errand.locate(rule, &rule.table, error))?;
     let mut recipes = Vec::new();
     for table in errand.schema.family(table).await? {
         recipes.push(Recipe::new(errand, rule, table, catalog).await?);
@@ -162,6 +163,7 @@ impl Mover {
             rule: recipe.rule.name.clone(),
             walk: recipe.walk(),
             ready: Arc::new(Ready::new(errand, catalog, recipe).await?).into(),
+            rest: Default::default(),
         })
     }
 

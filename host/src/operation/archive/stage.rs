@@ -9,7 +9,7 @@ use super::graph::Graph;
 use super::setup::Ready;
 use crate::database::Mode;
 use crate::model::Share;
-use crate::store::{Intake, Staged};
+use crate::store::{Intake, Rows, Staged};
 
 /// A batch whose files are durable, and that is in no archive yet.
 pub struct StagedBatch {
@@ -19,18 +19,26 @@ pub struct StagedBatch {
 }
 
 impl Mover {
-    /// `None` if there are no files to write.
-    pub(super) async fn stage(&self, ready: &Ready, graph: &Graph, cut: &Cut) -> Result<Option<StagedBatch>> {
-        let Some((layout, Intake::Staged(stager))) = ready.intake.as_ref().filter(|_| !cut.records.is_empty()) else {
-            return Ok(None);
-        };
+    /// `None` if there are no files to write. `rows` is given the number of the batch.
+    pub(super) async fn stage<'a>(
+        &self,
+        ready: &Ready,
+        rows: impl FnOnce(i64) -> Vec<Rows<'a>>,
+    ) -> Result<Option<StagedBatch>> {
+        let Some((layout, Intake::Staged(stager))) = &ready.intake else { return Ok(None) };
         // The rows carry their record ids, so the batch gets its number now, and stays empty until the move.
         let (archived_at, mut session) = (Timestamp::now(), self.errand.begin(Mode::Write).await?);
         let batch =
             self.catalog.add_batch(&mut *session, layout, &self.errand.run, archived_at, &Share::default()).await?;
         let draft = stager.register(&mut *session, batch).await?;
         session.commit().await?;
-        let files = draft.write(cut.values(&ready.recipe, graph, &cut.ids(batch)), archived_at).await?;
-        Ok(Some(StagedBatch { batch, archived_at, files }))
+        Ok(Some(StagedBatch { batch, archived_at, files: draft.write(rows(batch), archived_at).await? }))
+    }
+
+    pub(super) async fn stage_cut(&self, ready: &Ready, graph: &Graph, cut: &Cut) -> Result<Option<StagedBatch>> {
+        if cut.records.is_empty() {
+            return Ok(None);
+        }
+        self.stage(ready, |batch| cut.values(&ready.recipe, graph, &cut.ids(batch))).await
     }
 }

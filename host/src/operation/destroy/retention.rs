@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use crate::catalog::Catalog;
 use crate::config::Rule;
@@ -12,21 +13,29 @@ use crate::operation::lot::Lot;
 use crate::operation::schema::resolve_column;
 use crate::operation::walk::{HostTest, Walk};
 
-/// The rule's retention, with its column spelled as `table` spells it, and the format that the column is read in.
+/// The rule's retention, with its column spelled as `table` spells it, and the format and zone that it is read in.
 pub fn resolve_retention(errand: &Errand, rule: &Rule, table: &Table) -> Result<Option<Retention>> {
     let Some(retention) = &rule.retention else { return Ok(None) };
     let wrong = |word: &str, message: String| Err(errand.config().error_at(&rule.name, word, message));
     let Some(typed) = &retention.from else {
-        return match &retention.format {
-            Some(format) => wrong(format, "the `format` of a retention needs the column that it counts `from`".into()),
+        return match retention.format.as_ref().or(retention.timezone.as_ref()) {
+            Some(word) => {
+                wrong(word, "a retention's `format` or `timezone` needs the column that it counts `from`".into())
+            }
             None => Ok(Some(retention.clone())),
         };
     };
     let name = resolve_column(table, typed).map_err(|error| errand.locate(rule, typed, error))?;
-    let format = retention.format.clone().or_else(|| format_by_age(rule, table, &name));
-    let retention = Retention { period: retention.period.clone(), from: Some(name.clone()), format };
+    let column = table.column(&name).cloned().unwrap_or_default();
+    let format = retention.format.clone().or_else(|| by_age(rule, table, &name, "format"));
+    let timezone = retention.timezone.clone().or_else(|| by_age(rule, table, &name, "timezone"));
+    if let Some(zone) = timezone.as_ref().filter(|zone| TimeZone::get(zone).is_err()) {
+        return wrong(zone, format!("{zone:?} is not a time zone that this machine knows, such as \"Europe/Berlin\""));
+    }
+    let timezone = timezone.filter(|_| !column.has_zone());
+    let retention = Retention { period: retention.period.clone(), from: Some(name.clone()), format, timezone };
 
-    let Column { kind, loose, sql_type, .. } = table.column(&name).cloned().unwrap_or_default();
+    let Column { kind, loose, sql_type, .. } = column;
     let is_number = matches!(kind, Kind::Int | Kind::Float | Kind::Decimal);
     let fix = match &retention.format {
         None if matches!(kind, Kind::Date | Kind::Timestamp) || (loose && matches!(kind, Kind::Text | Kind::Other)) => {
@@ -47,10 +56,11 @@ pub fn resolve_retention(errand: &Errand, rule: &Rule, table: &Table) -> Result<
     }
 }
 
-fn format_by_age(rule: &Rule, table: &Table, column: &str) -> Option<String> {
+/// A setting of an `age` entry on that column.
+fn by_age(rule: &Rule, table: &Table, column: &str, wanted: &str) -> Option<String> {
     rule.select.iter().filter(|usage| usage.plugin == "age").find_map(|usage| {
         let setting = |name| usage.settings.get(name)?.as_str();
-        (resolve_column(table, setting("column")?).ok()? == column).then_some(setting("format")?.to_owned())
+        (resolve_column(table, setting("column")?).ok()? == column).then_some(setting(wanted)?.to_owned())
     })
 }
 

@@ -7,9 +7,7 @@ use anyhow::{Context, Result};
 use super::target::{Target, Targets};
 use crate::catalog::{Catalog, Dangling};
 use crate::database::{Dialect, Session, Sql, sql};
-use crate::model::{
-    Column, Condition, ErrorKind, ForeignKey, Kind, Reason, ReasonCode, RecordId, Table, TableName, Value,
-};
+use crate::model::{Condition, ErrorKind, ForeignKey, Kind, Reason, ReasonCode, RecordId, Table, TableName, Value};
 use crate::operation::lot::Lot;
 use crate::store::{Filter, Source};
 
@@ -46,10 +44,11 @@ pub async fn refusals(
         let narrowed = target.columns.iter().filter(|(column, live)| {
             *archived_as(*column) != live.archive_type && !dialect.widens(archived_as(*column), &live.archive_type)
         });
-        for (column, live) in narrowed.collect::<Vec<_>>() {
-            let source = lot.shelf.source(session, place, records).await?;
+        let narrowed: Vec<_> = narrowed.collect();
+        let source = if narrowed.is_empty() { None } else { Some(lot.shelf.source(session, place, records).await?) };
+        for ((column, live), source) in narrowed.into_iter().zip(source.iter().cycle()) {
             let archived = &source.columns[*column];
-            if archived.kind != Kind::Text && has_zone(archived) != has_zone(live) {
+            if archived.kind != Kind::Text && archived.has_zone() != live.has_zone() {
                 return Err(ErrorKind::Refused.error(format!(
                     "{}.{} was archived as {} and is now {}, and there is no telling in which time zone it was \
                      converted: convert the ar_ table's column in the same way, or the live one back until this is restored",
@@ -189,11 +188,6 @@ fn orphans(
         coming.unwrap_or_default(),
         sql![" WHERE ", linked, " AND NOT EXISTS (SELECT 1 FROM ", dialect.from(parent), " WHERE ", live, ")"],
     ])
-}
-
-/// PostgreSQL's `timestamp with time zone`, or MySQL's `timestamp`.
-fn has_zone(column: &Column) -> bool {
-    !column.loose && column.archive_type.starts_with("timestamp") && !column.archive_type.contains("without")
 }
 
 fn record(value: &Value) -> Result<RecordId> {

@@ -90,15 +90,14 @@ impl Form {
 
     /// The nearest native values: NULL where there is none.
     pub fn encode(self, values: &[&Value]) -> ArrayRef {
-        let int = |value: &Value| if let Value::Int(int) = value { Some(*int) } else { None };
         let real = |value: &Value| match value {
             Value::Real(real) => Some(*real),
             Value::Int(int) => Some(*int as f64),
             _ => text(value)?.parse().ok(),
         };
         match self {
-            Self::Bool => Arc::new(BooleanArray::from_iter(values.iter().map(|value| Some(int(value)? != 0)))),
-            Self::Int => self.array::<Int64Type>(values, int),
+            Self::Bool => Arc::new(BooleanArray::from_iter(values.iter().map(|value| Some(value.int()? != 0)))),
+            Self::Int => self.array::<Int64Type>(values, Value::int),
             Self::Unsigned => self.array::<UInt64Type>(values, |value| match value {
                 Value::Int(int) => u64::try_from(*int).ok(),
                 _ => text(value)?.parse().ok(),

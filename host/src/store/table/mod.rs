@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{Batch, BatchPart, Copier, Intake, Receipt, Shelf, Store};
 use crate::database::{Cargo, Database, Own, Reach, Session, Sql, sql};
-use crate::model::{Column, ErrorKind, Layout, Table, TableLayout, TableName, Value};
+use crate::model::{Column, ErrorKind, Layout, RECORDS_PER_BATCH, Table, TableLayout, TableName, Value};
 
 const RULE: &str = "_rv_rule";
 const RECORD: &str = "_rv_record";
@@ -133,10 +134,9 @@ struct TableIntake {
 #[async_trait]
 impl Copier for TableIntake {
     async fn copy(&self, session: &mut dyn Session, batch: Batch<'_>) -> Result<Receipt> {
-        let archived_at = batch.archived_at.strftime("%Y-%m-%d %H:%M:%S").to_string();
         for part in batch.parts {
             let (archive, expected) = (&self.archives[part.place].name, part.count);
-            let copied = session.execute(self.insert(part, &archived_at)?).await;
+            let copied = session.execute(self.insert_picked(part, batch.archived_at)?).await;
             let copied = copied.with_context(|| format!("cannot write to {archive}"))?;
             if copied != expected {
                 return Err(ErrorKind::Rejected.error(format!("{archive} took {copied} rows instead of {expected}")));
@@ -144,42 +144,56 @@ impl Copier for TableIntake {
         }
         Ok(Receipt(()))
     }
+
+    fn insert_swept(&self, table: &Table, batch: i64, archived_at: Timestamp) -> Result<Sql> {
+        let record = sql![Value::Int(batch * RECORDS_PER_BATCH), " + _rv_n"];
+        let from = self.database.dialect().quote(&table.name.name).into();
+        self.insert(0, table, Reach { from, cargo: vec![record, sql!["0"]] }, archived_at)
+    }
 }
 
 impl TableIntake {
-    fn insert(&self, part: BatchPart<'_>, archived_at: &str) -> Result<Sql> {
-        let dialect = self.database.dialect();
-        let (table, archive) = (&self.layout.tables[part.place], &self.archives[part.place]);
-        let twin = |name: &str| archive.column(name).with_context(|| format!("{} has no column {name}", archive.name));
-        let mut rows = part.rows;
+    fn twin(&self, place: usize, name: &str) -> Result<&Column> {
+        let archive = &self.archives[place];
+        archive.column(name).with_context(|| format!("{} has no column {name}", archive.name))
+    }
+
+    fn insert_picked(&self, part: BatchPart<'_>, archived_at: Timestamp) -> Result<Sql> {
+        let (dialect, mut rows) = (self.database.dialect(), part.rows);
         let mut carry = |column: Column, values: Vec<Value>| {
             rows.cargo.push(Cargo { column: Column { name: format!("_rv_{}", rows.cargo.len()), ..column }, values });
         };
-
         let (records, numbers) = part.owners.iter().map(|&(record, number)| (record.into(), number.into())).unzip();
         carry(dialect.own_column(RECORD, Own::Int), records);
         carry(dialect.own_column(ROW, Own::Int), numbers);
-        let mut carried = vec![twin(RECORD)?, twin(ROW)?];
-        for (name, values) in table.changed.iter().zip(part.changed) {
-            carry(twin(name)?.clone(), values);
-            carried.push(twin(name)?);
+        for (name, values) in self.layout.tables[part.place].changed.iter().zip(part.changed) {
+            carry(self.twin(part.place, name)?.clone(), values);
         }
-        let Reach { from, cargo } = dialect.picked(&rows);
+        self.insert(part.place, rows.table, dialect.picked(&rows), archived_at)
+    }
 
-        let text = dialect.own_column(ARCHIVED_AT, Own::Text);
+    /// The cargo of `rows` is each row's record, its number in it, and its changed columns.
+    fn insert(&self, place: usize, source: &Table, rows: Reach, archived_at: Timestamp) -> Result<Sql> {
+        let (dialect, table) = (self.database.dialect(), &self.layout.tables[place]);
+        let twin = |name: &str| self.twin(place, name);
+        let carried = [RECORD, ROW].into_iter().chain(table.changed.iter().map(String::as_str)).map(twin);
+        let mut items: Vec<(&Column, Sql)> = carried.collect::<Result<Vec<_>>>()?.into_iter().zip(rows.cargo).collect();
+
+        let archived_at = Value::from(archived_at.strftime("%Y-%m-%d %H:%M:%S").to_string());
         // It goes into a subquery, or PostgreSQL would parse it again for each row.
-        let archived_at = dialect.convert(Value::from(archived_at).into(), &text, twin(ARCHIVED_AT)?);
-        let mut items: Vec<(&Column, Sql)> = carried.into_iter().zip(cargo).collect();
+        let archived_at =
+            dialect.convert(archived_at.into(), &dialect.own_column(ARCHIVED_AT, Own::Text), twin(ARCHIVED_AT)?);
         items.extend([
             (twin(RULE)?, Value::from(self.layout.rule.as_str()).into()),
             (twin(LAYOUT)?, Value::from(self.layout.id).into()),
             (twin(ARCHIVED_AT)?, sql!["(SELECT ", archived_at, ")"]),
         ]);
         for column in table.columns.iter().filter(|column| table.has_intact(&column.name)) {
-            let live = dialect.column(rows.table, &column.name).into();
+            let live = dialect.column(source, &column.name).into();
             items.push((twin(&column.name)?, dialect.convert(live, column, twin(&column.name)?)));
         }
         let (columns, values): (Vec<_>, Vec<_>) = items.into_iter().unzip();
-        Ok(dialect.insert(archive, &columns, sql!["SELECT ", Sql::join(values, ", "), " FROM ", from]))
+        let select = sql!["SELECT ", Sql::join(values, ", "), " FROM ", rows.from];
+        Ok(dialect.insert(&self.archives[place], &columns, select))
     }
 }
