@@ -71,7 +71,7 @@ impl Archiver {
     /// In a cluster, a rule that another node is running is helped with until that run ends, and taken over if it ends
     /// early. The report of such a rule counts this node's share.
     pub async fn run(&self, rules: &[String], options: &RunOptions) -> Result<Report, Error> {
-        Ok(archive::run(&self.errand(options.reason.as_deref()), rules, options).await?)
+        Ok(Box::pin(archive::run(&self.errand(options.reason.as_deref()), rules, options)).await?)
     }
 
     /// Helps with the runs that other nodes of the cluster start, and takes over from nodes that die, until it is

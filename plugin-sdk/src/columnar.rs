@@ -1,6 +1,6 @@
 //! How a batch of records lies in memory: in columns, so that it enters the sandbox as a few copies.
 
-use crate::Value;
+use crate::{FromValue, Value};
 
 const NULL: u8 = 0;
 const INT: u8 = 1;
@@ -52,7 +52,10 @@ impl Vector {
 pub(crate) struct Reader<'a> {
     pub name: &'a str,
     tag: Tag,
-    vector: &'a Vector,
+    classes: &'a [u8],
+    numbers: &'a [u64],
+    offsets: &'a [u32],
+    bytes: &'a [u8],
     /// Its bytes, if all of them are UTF-8, which then need not be checked value by value.
     text: &'a str,
 }
@@ -72,8 +75,9 @@ impl Tag {
 
 impl<'a> Reader<'a> {
     pub fn new(vector: &'a Vector) -> Self {
-        let text = str::from_utf8(&vector.bytes).unwrap_or_default();
-        Self { name: &vector.name, tag: Tag::of(&vector.name), vector, text }
+        let Vector { name, classes, numbers, offsets, bytes } = vector;
+        let text = str::from_utf8(bytes).unwrap_or_default();
+        Self { name, tag: Tag::of(name), classes, numbers, offsets, bytes, text }
     }
 
     #[inline(always)]
@@ -81,20 +85,28 @@ impl<'a> Reader<'a> {
         self.tag == Tag::of(name) && (name.len() <= 16 || self.name == name)
     }
 
+    /// Converts in each branch, so that those which `T` has no use for are compiled away.
     #[inline(always)]
-    pub fn get(&self, row: usize) -> Value<'a> {
-        let Vector { classes, numbers, offsets, bytes, .. } = self.vector;
-        match classes[row] {
+    pub fn get<T: FromValue<'a>>(&self, row: usize) -> Option<T> {
+        let Self { classes, numbers, offsets, .. } = self;
+        let class = classes[row];
+        if class == INT {
+            return T::from_value(Value::Int(numbers[row].cast_signed()));
+        }
+        if class == TEXT
+            && let Some(text) = self.text.get(offsets[row] as usize..offsets[row + 1] as usize)
+        {
+            return T::from_value(Value::Text(text));
+        }
+        T::from_value(self.rare(row))
+    }
+
+    #[inline(never)]
+    fn rare(&self, row: usize) -> Value<'a> {
+        match self.classes[row] {
             NULL => Value::Null,
-            INT => Value::Int(numbers[row].cast_signed()),
-            REAL => Value::Real(f64::from_bits(numbers[row])),
-            class => {
-                let range = offsets[row] as usize..offsets[row + 1] as usize;
-                match self.text.get(range.clone()) {
-                    Some(text) if class == TEXT => Value::Text(text),
-                    _ => text_or_bytes(class, &bytes[range]),
-                }
-            }
+            REAL => Value::Real(f64::from_bits(self.numbers[row])),
+            class => text_or_bytes(class, &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize]),
         }
     }
 }

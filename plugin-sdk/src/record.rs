@@ -77,22 +77,20 @@ impl<'a> Row<'a> {
     /// The value of a column. NULL is an error unless `T` is an `Option` or [`Value`].
     #[inline(always)]
     pub fn get<T: FromValue<'a>>(&self, column: &str) -> Result<T> {
-        let value = self.columns[self.position(column)?].get(self.index);
-        match T::from_value(value) {
-            Some(read) => Ok(read),
-            None => Err(self.unreadable(column, T::WHAT)),
-        }
-    }
-
-    /// A plain loop, which a build for size still inlines.
-    #[inline(always)]
-    fn position(&self, column: &str) -> Result<usize> {
-        for place in 0..self.columns.len() {
-            if self.columns[place].is(column) {
-                return Ok(place);
+        // A plain loop, which a build for size still inlines.
+        for reader in self.columns {
+            if reader.is(column) {
+                return match reader.get(self.index) {
+                    Some(read) => Ok(read),
+                    None => Err(self.unreadable(column, T::WHAT)),
+                };
             }
         }
         Err(self.unknown(column))
+    }
+
+    fn position(&self, column: &str) -> Result<usize> {
+        self.columns.iter().position(|reader| reader.is(column)).ok_or_else(|| self.unknown(column))
     }
 
     #[cold]

@@ -35,36 +35,43 @@ impl<P: Plugin> Planned<P> {
     }
 
     pub fn judge(&self, stage: Stage, batch: &Batch) -> Answer {
+        match stage {
+            Stage::Select => self.each(batch, |record, _| self.plugin.select(record)),
+            Stage::Archive => self.each(batch, |record, changes| self.plugin.archive(record, changes)),
+            Stage::Destroy => self.each(batch, |record, _| self.plugin.destroy(record)),
+        }
+    }
+
+    /// A function for each hook, so that none competes with another for registers.
+    #[inline(never)]
+    fn each(&self, batch: &Batch, hook: impl Fn(&Record, &mut Changes) -> Result<Verdict>) -> Answer {
         let mut changes = Changes { access: &self.plan.access, made: Vec::new() };
         let mut objections = Vec::new();
         let columns: Vec<Vec<_>> =
             batch.parts.iter().map(|part| part.vectors.iter().map(Reader::new).collect()).collect();
         // The last reason that was a literal, and its number. Its address tells it again.
         let mut usual: (*const str, u32) = ("", 0);
-        let verdicts = (0..batch.ids.len()).map(|index| {
+        let mut verdicts = vec![0; batch.ids.len()];
+        for (index, verdict) in verdicts.iter_mut().enumerate() {
             let (record, earlier_changes) = (Record::new(batch, &columns, index, self.dry_run), changes.made.len());
-            let verdict = match stage {
-                Stage::Select => self.plugin.select(&record),
-                Stage::Archive => self.plugin.archive(&record, &mut changes),
-                Stage::Destroy => self.plugin.destroy(&record),
-            };
-            let objection = match verdict {
-                Ok(Verdict::Proceed) => return 0,
+            let objection = match hook(&record, &mut changes) {
+                Ok(Verdict::Proceed) => continue,
                 Ok(Verdict::Keep(Cow::Borrowed(reason))) => {
                     changes.made.truncate(earlier_changes);
                     if usual.1 == 0 || !std::ptr::eq(usual.0, reason) {
                         usual = (reason, number(Objection::Keep(reason.into()), &mut objections));
                     }
-                    return usual.1;
+                    *verdict = usual.1;
+                    continue;
                 }
                 Ok(Verdict::Keep(reason)) => Objection::Keep(reason),
                 Ok(Verdict::Unreadable(reason)) => Objection::Unreadable(reason),
                 Err(error) => Objection::Fail(error.to_string()),
             };
             changes.made.truncate(earlier_changes);
-            number(objection, &mut objections)
-        });
-        Answer { verdicts: verdicts.collect(), objections, changes: changes.made }
+            *verdict = number(objection, &mut objections);
+        }
+        Answer { verdicts, objections, changes: changes.made }
     }
 }
 

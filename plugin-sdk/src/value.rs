@@ -41,7 +41,7 @@ macro_rules! readable {
         impl<'a> FromValue<'a> for $type {
             const WHAT: &'static str = $what;
 
-            #[inline]
+            #[inline(always)]
             fn from_value(value: Value<'a>) -> Option<Self> {
                 match value {
                     $($pattern => $result,)+

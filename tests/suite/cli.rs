@@ -346,6 +346,7 @@ async fn a_signal_or_cancel_ends_a_run_with_its_report(site: Site) {
     assert_eq!(run.wait().await.exits(0).json()["stopped"], "interrupted");
 
     let restore = waiting(&site, &["restore", "tickets", "--all", "--json"]).await;
+    assert!(!site.open().await.try_restore("tickets", by_key(1)).await.succeeded(), "a second restore did nothing");
     restore.signal("TERM");
     assert_eq!(restore.wait().await.exits(1).json()["stopped"], "interrupted");
 

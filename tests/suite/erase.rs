@@ -95,8 +95,15 @@ async fn a_request_that_could_erase_too_much_is_refused(site: Site) {
     site.execute("UPDATE ticket SET email = NULL").await;
     let archiver = archived_with(&site, "").await;
     let nowhere = Erasure { rules: Vec::new(), ..erasure(by_key(1)) };
-    let selections =
-        [Selection::All, by_key(""), by_query(""), by_query("email="), by_query("emailLIKE"), by_query("mail=a")];
+    let selections = [
+        Selection::All,
+        by_key(""),
+        by_query(""),
+        by_query("email="),
+        by_query("email=NULL"),
+        by_query("emailLIKE"),
+        by_query("mail=a"),
+    ];
 
     for request in selections.map(erasure).into_iter().chain([nowhere]) {
         let outcome = archiver.erase(&request, &RunOptions::default()).await;

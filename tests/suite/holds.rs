@@ -14,6 +14,7 @@ suite!(every_store:
     a_hold_keeps_rows_that_were_archived_under_an_earlier_table_name,
     a_hold_on_a_masked_column_covers_every_record_that_might_match,
     a_hold_on_a_column_that_is_gone_covers_every_record_that_might_match,
+    a_hold_on_a_column_that_came_with_a_default_covers_the_older_records,
 );
 suite!(
     a_hold_on_a_child_keeps_its_record_from_archive_and_purge,
@@ -251,4 +252,16 @@ async fn a_hold_that_could_miss_its_rows_is_refused(site: Site) {
         assert_eq!(error.kind(), ErrorKind::Config, "{error}");
     }
     assert!(archiver.holds().await.unwrap().is_empty());
+}
+
+async fn a_hold_on_a_column_that_came_with_a_default_covers_the_older_records(site: Site) {
+    site.helpdesk(2).await;
+    site.configure(&format!("{CLOSED_TICKETS}{DUE}"));
+    site.run().await;
+    site.execute("ALTER TABLE ticket ADD COLUMN region VARCHAR(9) DEFAULT 'EU'").await;
+    let archiver = site.open().await;
+
+    archiver.hold("suit", "ticket", by_query("region=EU")).await;
+
+    assert_eq!(by_code(&completed(archiver.destroy_due().await).kept), [(Held, 2)]);
 }

@@ -16,6 +16,7 @@ suite!(
     redact_changes_the_archive_and_not_the_live_rows,
     redact_hashes_equal_values_alike,
     a_change_that_would_break_a_check_leaves_its_record_live,
+    a_check_sees_generated_columns_as_a_restore_would_compute_them,
     a_mask_is_refused_where_any_index_needs_values_to_differ,
     a_mistake_in_the_configuration_touches_nothing,
 );
@@ -174,6 +175,25 @@ async fn a_change_that_would_break_a_check_leaves_its_record_live(site: Site) {
 
     assert!(site.try_restore_all("old").await.completed());
     assert_eq!(site.rows("SELECT email FROM person ORDER BY id").await, ["a@example.com", "***", "NULL"]);
+}
+
+async fn a_check_sees_generated_columns_as_a_restore_would_compute_them(site: Site) {
+    let lenient = r#"TEXT COLLATE NOCASE CHECK (state IN ("open", "closed") AND email <> "")"#;
+    site.execute(&format!(
+        "CREATE TABLE person (id INTEGER PRIMARY KEY, due INTEGER, email VARCHAR(40), state {},
+             twice INTEGER GENERATED ALWAYS AS (due * 2) STORED,
+             size INTEGER GENERATED ALWAYS AS (length(email)) STORED,
+             CHECK (twice IS NOT NULL), CHECK (size > 4 OR state = 'Closed'));
+         INSERT INTO person (id, due, email, state) VALUES (1, 1, 'a@example.com', 'open'), (2, 1, 'b@', 'Closed')",
+        site.database.pick(lenient, "TEXT", "TEXT")
+    ))
+    .await;
+    site.configure(&(due("person", 10) + "on_archive = [{ plugin = 'redact', columns = ['email'] }]"));
+
+    assert_eq!(site.try_run().await.unwrap().total().failed_records(), 1);
+
+    assert!(site.try_restore_all("old").await.completed());
+    assert_eq!(site.rows("SELECT email, size FROM person ORDER BY id").await, ["a@example.com|13", "***|3"]);
 }
 
 async fn a_mask_is_refused_where_any_index_needs_values_to_differ(site: Site) {

@@ -28,7 +28,7 @@ suite!(
     a_link_waits_until_its_row_is_no_longer_held,
     a_sequence_that_fell_behind_is_moved_on,
 );
-suite!([sqlite] x [table, parquet]: a_key_that_dangled_before_archiving_comes_back_as_it_was);
+suite!([sqlite] x [table, parquet]: a_key_that_dangled_before_archiving_comes_back_as_it_was, a_record_does_not_go_to_the_row_that_got_its_parents_key);
 
 const ASSETS: &str = "
     CREATE TABLE asset (id INTEGER PRIMARY KEY, ticket_id INTEGER,
@@ -385,4 +385,23 @@ async fn a_query_on_a_masked_column_restores_nothing_and_says_why(site: Site) {
     assert_eq!(by_code(&tally.failed), [(Undecidable, 2)]);
     assert_contains(&tally.failed[0].reason.message, "a plugin changed ticket.email");
     site.assert_archived(2, |_| true).await;
+}
+
+async fn a_record_does_not_go_to_the_row_that_got_its_parents_key(site: Site) {
+    site.execute("CREATE TABLE owner (id INTEGER PRIMARY KEY); INSERT INTO owner VALUES (1), (2)").await;
+    children(&site, "item", "owner", "RESTRICT", "(1, 1), (2, 2)").await;
+    site.configure(
+        "[rules.items]\ntable = 'item'\nwhere = 'id > 0'\n[rules.owners]\ntable = 'owner'\nwhere = 'id = 2'",
+    );
+    let archiver = site.open().await;
+    archiver.archive_by("items").await;
+    archiver.archive_by("owners").await;
+    // SQLite gives the new owner the key 2.
+    site.execute("INSERT INTO owner DEFAULT VALUES; INSERT INTO item VALUES (3, 2)").await;
+    archiver.archive_by("items").await;
+
+    let tally = site.try_restore_all("items").await.total();
+
+    assert_eq!(counted(&tally.failed, rowvault::ReasonCode::Conflict, "a live row has got its key"), 1);
+    assert_eq!(site.live_ids("item").await, [1, 3]);
 }

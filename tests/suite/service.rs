@@ -21,6 +21,7 @@ suite!([sqlite] x [table]:
     a_rule_has_one_tick_at_a_time_and_sigterm_ends_it_cleanly,
     a_backlog_that_outgrows_the_passes_gets_a_warning,
     a_changed_configuration_takes_over_and_a_bad_one_does_not,
+    a_configuration_whose_writer_stalls_is_not_acted_on,
     nothing_but_health_and_the_sign_in_page_is_open,
     a_bad_request_is_refused_and_changes_nothing,
     a_page_is_bounded_in_rows_and_bytes,
@@ -202,6 +203,21 @@ async fn a_backlog_that_outgrows_the_passes_gets_a_warning(site: Site) {
 
     until("the passes catch up", async || site.count("ticket").await == 0).await;
     assert_eq!(ticks(&service).await["warning"], Value::Null);
+}
+
+async fn a_configuration_whose_writer_stalls_is_not_acted_on(site: Site) {
+    site.execute("CREATE TABLE ticket (id INTEGER PRIMARY KEY); INSERT INTO ticket VALUES (1), (2)").await;
+    let rule = "[rules.tickets]\ntable = 'ticket'\nschedule = '100ms'\nwhere = 'id > 0'\n";
+    site.configure(&format!("{rule}select = {{ plugin = 'query', query = 'id=7' }}"));
+    let service = site.serve(&[]).await;
+    let whole = std::fs::read_to_string(site.path("rowvault.toml")).unwrap();
+
+    std::fs::write(site.path("rowvault.toml"), whole.split("select").next().unwrap()).unwrap();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    std::fs::write(site.path("rowvault.toml"), whole.replace("id=7", "id<0")).unwrap();
+
+    service.says("the changed configuration is in force").await;
+    assert_eq!(site.live_ids("ticket").await, [1, 2]);
 }
 
 async fn a_changed_configuration_takes_over_and_a_bad_one_does_not(site: Site) {

@@ -12,7 +12,7 @@ suite!([postgres] x [table, parquet]:
     a_row_that_changed_stays_and_one_between_the_keys_is_not_taken_for_it,
     large_rows_still_make_small_transactions,
 );
-suite!([postgres] x [table]: a_row_that_the_archive_does_not_take_stays);
+suite!([postgres] x [table]: a_row_that_the_archive_does_not_take_stays, rows_that_are_restored_meanwhile_stay);
 
 /// Rows 1 to 30, of which every third is not due.
 async fn items(site: &Site) {
@@ -108,4 +108,26 @@ async fn a_row_that_the_archive_does_not_take_stays(site: Site) {
 
     assert_eq!((total.moved, total.failed_records()), (18, 1));
     assert_eq!(site.ints("SELECT id FROM item WHERE due = 1").await, [8]);
+}
+
+/// The first sweep waits, with no row locked yet, while another run archives its rows and a restore brings them back.
+async fn rows_that_are_restored_meanwhile_stay(site: Site) {
+    items(&site).await;
+    site.configure("[rules.old]\ntable = 'item'\nwhere = 'id = 1'");
+    site.run().await;
+    let wait_once = "IF nextval('turn') = 1 THEN PERFORM pg_advisory_xact_lock(1); END IF";
+    site.execute("CREATE SEQUENCE turn; SELECT pg_advisory_lock(1)").await;
+    site.trigger("hesitate", "BEFORE INSERT", "rowvault_batch", wait_once).await;
+    let rule = format!("[limits]\nlock_timeout = '100s'\n{}", due("item", 100));
+    site.configure(&format!("state = 'elsewhere'\n{rule}"));
+    let slow = site.start().await;
+    until("it waits", async || site.int("SELECT is_called::int FROM turn").await == 1).await;
+    site.configure(&rule);
+    site.run().await;
+    site.try_restore_all("old").await;
+
+    site.execute("SELECT pg_advisory_unlock(1)").await;
+
+    assert_eq!(counted(&slow.completed().await.total().kept, Restored, ""), 19);
+    assert_eq!(site.count("item").await, 30);
 }

@@ -68,6 +68,8 @@ async fn what_psql_connects_to_is_connected_to(site: Site) {
         openssl x509 -req -in server.csr -CA root.crt -CAkey root.key -out bare.crt
         openssl req -x509 -key server.key -subj /CN=localhost -CA root.crt -CAkey root.key -out named.crt \
             -addext basicConstraints=CA:FALSE
+        openssl req -x509 -key root.key -subj /CN=authority -out limited.crt \
+            -addext 'nameConstraints=permitted;DNS:.example.com'
         printf 'local all all trust\nhostssl postgres all all trust\nhostnossl template1 all all trust\n' >pg_hba.conf";
     let folder = server.prepare(script).await.display().to_string();
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -86,7 +88,7 @@ async fn what_psql_connects_to_is_connected_to(site: Site) {
         server.launch().await;
 
         assert!(connects("127.0.0.1", "postgres").await && connects("localhost", &verified(root)).await);
-        assert!(!connects("127.0.0.1", &verified(root)).await);
+        assert!(!connects("127.0.0.1", &verified(root)).await && !connects("localhost", &verified("limited")).await);
         assert!(connects("localhost", "template1").await && !connects("localhost", "template1?sslmode=require").await);
     }
 }

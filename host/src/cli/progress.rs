@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -65,14 +65,22 @@ impl Meter {
     }
 }
 
+/// `timeout` signals both a process and its group, so one signal can arrive twice within this time.
+const ECHO: Duration = Duration::from_millis(200);
+
 /// Exiting at once is as safe as waiting: the database rolls back what was not committed.
 pub fn stop_on_signals(cancel: CancellationToken) -> io::Result<()> {
     let mut signals = Signals::new()?;
     tokio::spawn(async move {
-        signals.next().await;
+        let (first, at) = (signals.next().await, Instant::now());
         cancel.cancel();
         note("stopping after the chunks under way; press Ctrl-C again to exit at once");
-        std::process::exit(signals.next().await);
+        loop {
+            let next = signals.next().await;
+            if next != first || at.elapsed() > ECHO {
+                std::process::exit(next);
+            }
+        }
     });
     Ok(())
 }

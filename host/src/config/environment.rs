@@ -9,6 +9,8 @@ pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Syntax {
     Plain,
+    /// A value may not be empty.
+    Rule,
     /// A value that stands for a user, a password or a parameter is percent-encoded.
     Url,
 }
@@ -38,6 +40,9 @@ pub(super) fn expand(text: &str, syntax: Syntax, environment: Environment<'_>) -
             VarError::NotPresent => format!("needs the environment variable {name}, which is not set"),
             VarError::NotUnicode(_) => format!("needs the environment variable {name}, which is not UTF-8"),
         })?;
+        if value.is_empty() && syntax == Syntax::Rule {
+            return Err(format!("needs the environment variable {name}, which is empty"));
+        }
         let place = text.len() - after.len();
         let is_parameter = escaped.parameters.is_some_and(|start| place > start) && !before.ends_with(['?', '&']);
         expanded += before;

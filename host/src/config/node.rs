@@ -122,6 +122,8 @@ impl<'a> Node<'a> {
 
     fn expand(&self, syntax: Syntax) -> Result<String> {
         let text = self.value.as_str().ok_or_else(|| self.mismatch("text in quotes"))?;
+        // `tenant!=${KEEP}` would come to select every tenant.
+        let syntax = if matches!(*self.section, Section::Rule(..)) { Syntax::Rule } else { syntax };
         expand(text, syntax, self.document.environment).map_err(|problem| self.problem(problem))
     }
 

@@ -33,6 +33,7 @@ use async_trait::async_trait;
 pub use dense::Dense;
 pub use dialect::{Cargo, Dialect, Lock, Own, Picked, Reach};
 pub use open::{Options, open};
+pub use render::collate;
 pub(crate) use sql::sql;
 pub use sql::{Part, Sql};
 
@@ -152,7 +153,7 @@ pub trait Session: Send {
     async fn execute_together(&mut self, statements: Vec<Sql>) -> Result<Vec<u64>>;
 
     /// Deletes rows and, in the same statement, hands them to the sweep's `insert` or else gives them, in all their
-    /// columns. It counts those handed on. From here on, a wait for a lock fails as `Locked` all but at once.
+    /// columns. It counts those handed on. A wait for a lock fails as `Locked` all but at once.
     async fn sweep(&mut self, _sweep: Sweep<'_>) -> Result<(Vec<Row>, u64)> {
         anyhow::bail!("this database cannot hand on the rows that it deletes")
     }

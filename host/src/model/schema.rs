@@ -1,5 +1,6 @@
 //! What a database says about a table.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,8 @@ pub struct Table {
     pub name: TableName,
     /// Every column in the table's order, those that `SELECT *` hides included.
     pub columns: Vec<Column>,
+    /// Those that have a default.
+    pub defaulted: Vec<String>,
     /// The primary key comes first. Partial, invalid and expression indexes are left out.
     pub indexes: Vec<Index>,
     pub expressions: Expressions,
@@ -127,6 +130,7 @@ impl Table {
         Self {
             name,
             columns,
+            defaulted: Vec::new(),
             indexes: Vec::new(),
             expressions: Expressions::default(),
             row_id: Vec::new(),
@@ -155,20 +159,41 @@ impl Table {
         names.iter().filter_map(|name| self.column(name)).cloned().collect()
     }
 
-    /// The columns that a piece of SQL may read.
-    pub fn columns_in(&self, sql: &str) -> impl Iterator<Item = &Column> {
-        self.columns.iter().filter(move |column| mentions(sql, &column.name))
+    /// Whether a row that is inserted without this column has NULL in it.
+    pub fn leaves_null(&self, name: &str) -> bool {
+        let plain = self.column(name).is_some_and(|column| column.nullable && !column.generated);
+        plain && !self.defaulted.iter().any(|defaulted| defaulted == name)
     }
 
-    /// Whether rows could come to break a unique index by getting the same value in this column.
-    pub fn must_differ_in(&self, name: &str) -> bool {
-        let Expressions { unique, generated, .. } = &self.expressions;
-        let is_unique = |name: &str| {
-            self.indexes.iter().any(|index| index.unique && index.columns.iter().any(|column| column == name))
-                || unique.iter().any(|sql| mentions(sql, name))
-        };
-        let some_result_is = || self.columns.iter().any(|column| column.generated && is_unique(&column.name));
-        is_unique(name) || (generated.iter().any(|sql| mentions(sql, name)) && some_result_is())
+    /// How a generated column is computed.
+    pub fn formula(&self, name: &str) -> Option<&str> {
+        let place = self.columns.iter().filter(|column| column.generated).position(|column| column.name == name)?;
+        self.expressions.generated.get(place).map(String::as_str)
+    }
+
+    /// The columns that a piece of SQL may depend on. A generated one comes after those that it is computed from.
+    pub fn inputs(&self, sql: &str) -> Vec<&Column> {
+        let mut inputs = Vec::new();
+        self.add_inputs(sql, &mut BTreeSet::new(), &mut inputs);
+        inputs
+    }
+
+    fn add_inputs<'a>(&'a self, sql: &str, seen: &mut BTreeSet<&'a str>, inputs: &mut Vec<&'a Column>) {
+        for column in &self.columns {
+            if mentions(sql, &column.name) && seen.insert(&column.name) {
+                if let Some(formula) = self.formula(&column.name) {
+                    self.add_inputs(formula, seen, inputs);
+                }
+                inputs.push(column);
+            }
+        }
+    }
+
+    /// The columns in which equal values could make rows break a unique index.
+    pub fn unique_columns(&self) -> BTreeSet<&str> {
+        let listed = self.indexes.iter().filter(|index| index.unique).flat_map(|index| &index.columns);
+        let inputs = listed.chain(&self.expressions.unique).flat_map(|sql| self.inputs(sql));
+        inputs.map(|column| column.name.as_str()).collect()
     }
 
     /// The columns that name a row: the primary key, or else the best unique index.
@@ -218,7 +243,7 @@ pub struct Expressions {
     pub checks: Vec<String>,
     /// The columns and conditions of at least those unique indexes that are not among the table's `indexes`.
     pub unique: Vec<String>,
-    /// Those of its generated columns.
+    /// Those of its generated columns, in their order.
     pub generated: Vec<String>,
 }
 

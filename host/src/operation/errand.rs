@@ -233,6 +233,12 @@ impl Errand {
             tokio::join!(run, self.keep_settling(catalog, if archives { &rules } else { &[] }, &ended)).0?;
         self.settle(catalog, &rules, &mut report).await;
         self.report_damage(&mut report);
+        // Two runs of a rule do the same work, but two restores or erasures are about different records.
+        if matches!(report.operation, Operation::Restore | Operation::Erase) {
+            for rule in report.rules.iter_mut().filter(|rule| rule.already_running) {
+                rule.error.get_or_insert_with(|| "nothing was done: ask again when the other run has ended".to_owned());
+            }
+        }
         Ok(report)
     }
 

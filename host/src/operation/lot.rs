@@ -112,11 +112,11 @@ impl Lot {
 
     fn sift(&self, place: usize, root_only: bool, condition: &Condition, sieve: &mut Sieve) {
         let table = &self.layout.tables[place];
-        // A column that came later was NULL in these rows, unless it is an old one under a new name.
+        // A column that came later is NULL in these rows, unless it has a default or is an old one under a new name.
         let came_later = |name: &str| {
             let only_grew = |live: &Arc<Table>| table.columns.iter().all(|column| live.column(&column.name).is_some());
             table.column(name).is_none()
-                && self.live[place].as_ref().is_some_and(|live| live.column(name).is_some() && only_grew(live))
+                && self.live[place].as_ref().is_some_and(|live| live.leaves_null(name) && only_grew(live))
         };
         let condition = condition.renaming(&|name| self.stored_as(place, name)).with_nulls(&came_later);
         let unknown = |name: &str| !table.has_intact(name);

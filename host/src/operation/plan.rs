@@ -119,19 +119,10 @@ impl Plan {
                 recipe.selector.inexact().chain(&recipe.actions).map(|hook| hook.name.clone()).collect();
         }
         let cursor = Sql::join(recipe.cursor.iter().map(|column| dialect.quote(&column.name)), ", ");
-        self.sql.push(
-            sql![
-                "SELECT ",
-                &cursor,
-                " FROM ",
-                dialect.from(root),
-                " WHERE ",
-                &recipe.selector.sql,
-                " ORDER BY ",
-                &cursor
-            ]
-            .to_string(),
-        );
+        let rows = sql![" FROM ", dialect.from(root), " WHERE ", &recipe.selector.sql];
+        if !recipe.cursor.is_empty() {
+            self.sql.push(sql!["SELECT ", &cursor, rows, " ORDER BY ", &cursor].to_string());
+        }
         self.missing_indexes.extend(archive::missing_indexes(dialect, recipe));
         self.triggers.extend(archive::triggers(recipe));
         for edge in &tree.edges {

@@ -19,12 +19,7 @@ impl View {
                 let is_own = table.name == context.table.name;
                 allowed.is_none_or(|names| names.contains(&qualified) || is_own && names.contains(&column.name))
             };
-            Table {
-                indexes: table.indexes.clone(),
-                expressions: table.expressions.clone(),
-                references: table.references.clone(),
-                ..Table::new(table.name.clone(), table.columns.iter().filter(allows).cloned().collect())
-            }
+            Table::new(table.name.clone(), table.columns.iter().filter(allows).cloned().collect())
         };
         let mut related: Vec<Table> = Vec::new();
         for table in context.related.iter().map(|table| cut(table)) {
@@ -36,9 +31,12 @@ impl View {
     }
 
     pub fn to_wire(&self, usage: &PluginUse, stage: Stage, context: &Context) -> wire::Context {
-        let table = |table: &Table| wire::Table {
-            name: table.name.to_string(),
-            columns: table.columns.iter().map(|column| describe(table, column)).collect(),
+        let table = |shown: &Table| {
+            // Columns that the plugin may not see can make those that it sees unique.
+            let whole = context.related.iter().find(|table| table.name == shown.name).unwrap_or(&context.table);
+            let unique = whole.unique_columns();
+            let columns = shown.columns.iter().map(|column| describe(whole, column, unique.contains(&*column.name)));
+            wire::Table { name: shown.name.to_string(), columns: columns.collect() }
         };
         wire::Context {
             rule: context.rule.to_owned(),
@@ -88,7 +86,7 @@ pub fn offered_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column, St
     table.column(name).ok_or_else(missing)
 }
 
-fn describe(table: &Table, column: &Column) -> wire::Column {
+fn describe(table: &Table, column: &Column, unique: bool) -> wire::Column {
     // A domain shows its base type only in its archive type. SQLite enforces neither length nor zone.
     let types = [&column.sql_type, &column.archive_type].map(|name| name.to_lowercase());
     let types = if column.loose { &[] } else { &types[..] };
@@ -112,7 +110,7 @@ fn describe(table: &Table, column: &Column) -> wire::Column {
         loose: column.loose,
         zoned: column.kind == Kind::Timestamp && column.has_zone(),
         max_length: types.iter().find_map(length).filter(|_| column.kind == Kind::Text),
-        unique: table.must_differ_in(&column.name),
+        unique,
         restricted: column.restricted || table.references.iter().any(|key| key.columns.contains(&column.name)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use rowvault::config::PluginSource;
@@ -12,6 +12,8 @@ use super::lock;
 
 /// Looking, unlike a subscription to events, also sees a swapped symbolic link and a network file system.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// For how long a configuration that was overwritten, and not replaced, must stay the same.
+const STILL_IN_PLACE: Duration = Duration::from_secs(10);
 /// How long to leave a database alone that could not be reached.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -20,12 +22,17 @@ pub struct Source {
     load: Box<dyn Fn() -> Result<Config> + Send + Sync>,
     /// The configuration, then the plugins that it names.
     files: Vec<PathBuf>,
-    /// Of those files, when they were last read.
-    tried: Vec<Stamp>,
+    /// Of those files, when they were last read. `None` for one that was missing.
+    tried: Vec<Option<Stamp>>,
 }
 
-/// `None` for a file that is missing.
-type Stamp = Option<(u64, SystemTime)>;
+#[derive(PartialEq)]
+struct Stamp {
+    size: u64,
+    modified: SystemTime,
+    /// Another file that takes its name has another.
+    inode: u64,
+}
 
 impl Source {
     pub fn new(file: PathBuf, load: impl Fn() -> Result<Config> + Send + Sync + 'static) -> Self {
@@ -78,22 +85,29 @@ impl Source {
         }
     }
 
-    /// Half a file can be a valid configuration that selects more than the whole one, so a change
-    /// counts only once two looks agree.
+    /// Half a file can be a valid configuration that selects more than the whole one, so a change counts only once two
+    /// looks agree, and once a writer that has stalled halfway has had time to go on.
     async fn settled_change(&self) {
-        let mut before = Vec::new();
+        let inode = |stamps: &[Option<Stamp>]| Some(stamps.first()?.as_ref()?.inode);
+        let (mut before, mut since) = (Vec::new(), Instant::now());
         loop {
-            let now: Vec<Stamp> = self.files.iter().map(stamp).collect();
-            if now == before && now != self.tried {
+            let now: Vec<Option<Stamp>> = self.files.iter().map(stamp).collect();
+            let in_place = now.first() != self.tried.first() && inode(&now) == inode(&self.tried);
+            if now != before {
+                (before, since) = (now, Instant::now());
+            } else if now != self.tried && (!in_place || since.elapsed() >= STILL_IN_PLACE) {
                 return;
             }
-            before = now;
             tokio::time::sleep(LOOK_INTERVAL).await;
         }
     }
 }
 
-fn stamp(file: &PathBuf) -> Stamp {
+fn stamp(file: &PathBuf) -> Option<Stamp> {
     let metadata = std::fs::metadata(file).ok()?;
-    Some((metadata.len(), metadata.modified().ok()?))
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Some(Stamp { size: metadata.len(), modified: metadata.modified().ok()?, inode })
 }

@@ -81,7 +81,7 @@ impl Parser<'_> {
         let empty = Condition::test(&column.name, Test::IsEmpty);
         let compare = |how, literal: Literal| Condition::compare(&column.name, how, literal);
         Ok(match (how, value) {
-            (Eq | Ne, "") if self.strict => {
+            (Eq | Ne, "" | "NULL") if self.strict => {
                 return Err("it has no value; if empty fields are meant, write ISEMPTY or ISNOTEMPTY".into());
             }
             (Eq, "" | "NULL") => empty,

@@ -159,7 +159,8 @@ impl Site {
             let (name, after) = rest.split_once('}').unwrap();
             text = format!("{before}{}{after}", sample_plugin(name).display());
         }
-        std::fs::write(self.path("rowvault.toml"), text).unwrap();
+        std::fs::write(self.path("rowvault.toml.new"), text).unwrap();
+        std::fs::rename(self.path("rowvault.toml.new"), self.path("rowvault.toml")).unwrap();
     }
 
     pub fn config(&self) -> Result<Config, Error> {

@@ -99,7 +99,8 @@ pub(super) async fn table(
     table.missing_grants.to_update.extend(missing(&["SELECT", "UPDATE"]));
     table.missing_grants.to_remove.extend(missing(&["SELECT", "DELETE"]));
     let columns = sql![
-        "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, generation_expression ",
+        "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, generation_expression, ",
+        "COALESCE(column_default, 'NULL') <> 'NULL' ",
         "FROM information_schema.columns",
         &this,
         " ORDER BY ordinal_position",
@@ -129,6 +130,7 @@ pub(super) async fn table(
     let own_definition = definition(&stamped[1]);
     let answers = connection.run(sql![columns, "; SHOW INDEX FROM ", dialect.table(name)]).await?;
     table.columns = answers[0].rows.iter().map(|row| column(row, &own_definition)).collect();
+    table.defaulted = answers[0].rows.iter().filter(|row| row[6] == Value::Int(1)).map(|row| text(&row[0])).collect();
     table.indexes = indexes(dialect, &table.name, &answers[1]);
     table.expressions = expressions(&own_definition);
     table.references = foreign_keys::declared(server, &table.name, &own_definition);
@@ -136,7 +138,7 @@ pub(super) async fn table(
 
     // The catalog hides triggers from an account that may not drop them.
     if let Some(grant) = missing(&["TRIGGER"]) {
-        let unseen = format!("any that this account cannot see ({grant} shows them)");
+        let unseen = format!("any trigger that this account cannot see ({grant} shows them)");
         table.triggers.extend(triggers(&unseen, "INSERT,UPDATE,DELETE"));
         table.missing_grants.to_see_triggers = Some(grant);
     }

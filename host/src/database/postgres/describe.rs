@@ -72,6 +72,7 @@ struct FoundColumn {
     restricted: bool,
     collation: Option<String>,
     nullable: bool,
+    defaulted: bool,
     generated: bool,
 }
 
@@ -171,6 +172,7 @@ pub async fn table(session: &mut dyn Session, dialect: &PostgresDialect, name: &
     table.obstacles.extend(table.unseen_rows.clone());
     table.partitioned = found.sort == 'p';
     table.row_id = row_id(table.partitioned);
+    table.defaulted = found.columns.iter().filter(|it| it.defaulted).map(|it| it.name.clone()).collect();
     table.columns = found.columns.into_iter().map(column).collect();
     table.triggers = ties.triggers.into_iter().map(trigger).collect();
     table.expressions = ties.expressions;
@@ -215,7 +217,7 @@ async fn ask<T: DeserializeOwned>(
 }
 
 fn column(found: FoundColumn) -> Column {
-    let FoundColumn { name, declared, built_in, is_string, restricted, collation, nullable, generated } = found;
+    let FoundColumn { name, declared, built_in, is_string, restricted, collation, nullable, generated, .. } = found;
     let kind = built_in.as_deref().map_or(if is_string { Kind::Text } else { Kind::Other }, types::kind);
     let archive_type = built_in.unwrap_or_else(|| "text".to_owned());
     Column { name, kind, sql_type: declared, archive_type, nullable, generated, loose: false, restricted, collation }

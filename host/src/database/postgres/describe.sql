@@ -31,6 +31,8 @@ SELECT json_build_object(
                 SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation c
                 WHERE c.oid = attcollation AND NOT collisdeterministic),
             'nullable', NOT attnotnull,
+            -- A domain may have a default.
+            'defaulted', atthasdef OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
             'generated', attgenerated <> '')
         FROM pg_attribute JOIN types USING (attnum) JOIN pg_type t ON t.oid = types.oid AND typtype <> 'd'
         WHERE attrelid = target.oid ORDER BY attnum),

@@ -163,7 +163,9 @@ impl Session for PostgresSession {
     }
 
     async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Answer> {
-        self.run_one(sweep::IMPATIENT, sweep::statement(&self.dialect, sweep)).await
+        let answer = self.run_one(sweep::IMPATIENT, sweep::statement(&self.dialect, sweep)).await;
+        self.postponed = self.server.timeouts(self.connection(), self.mode) + ";";
+        answer
     }
 
     async fn insert_id(&mut self, insert: Sql) -> Result<i64> {

@@ -48,7 +48,7 @@ SELECT json_build_object(
                AND (indisexclusion OR indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))),
         'generated', ARRAY(
             SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
-            WHERE adrelid = target.oid AND attgenerated <> '')),
+            WHERE adrelid = target.oid AND attgenerated <> '' ORDER BY attnum)),
     'keys', ARRAY(
         SELECT json_build_object(
             'incoming', incoming,

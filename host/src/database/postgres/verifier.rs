@@ -8,7 +8,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{Decode, Encode};
-use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, TbsCertificate};
 
 #[derive(Debug)]
@@ -40,6 +40,10 @@ fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDe
     Ok(contents(certificate)?.subject_public_key_info.to_der().map_err(|_| CertificateError::BadEncoding)?.into())
 }
 
+fn is_unlimited(authority: &CertificateDer<'_>) -> bool {
+    contents(authority).is_ok_and(|authority| matches!(authority.get::<NameConstraints>(), Ok(None)))
+}
+
 /// Whether the certificate has no alternative names, and its Common Name is `host` or a wildcard for it.
 fn is_commonly_named(certificate: &TbsCertificate, host: &str) -> bool {
     let mut attributes = certificate.subject.0.iter().flat_map(|part| part.0.iter());
@@ -67,7 +71,9 @@ impl ServerCertVerifier for Verifier {
             let algorithms = self.algorithms.all;
             rustls::client::verify_server_cert_signed_by_trust_anchor(&parsed()?, &self.roots, chain, now, algorithms)?;
         }
-        if self.checks_name && !is_commonly_named(&contents(certificate)?, &name.to_str()) {
+        // Nothing here tests a Common Name against the names that an authority is limited to.
+        let unlimited = || trusted.iter().chain(chain).all(is_unlimited);
+        if self.checks_name && !(is_commonly_named(&contents(certificate)?, &name.to_str()) && unlimited()) {
             rustls::client::verify_server_name(&parsed()?, name)?;
         }
         Ok(ServerCertVerified::assertion())

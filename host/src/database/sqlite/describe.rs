@@ -49,8 +49,8 @@ pub fn table(connection: &Connection, name: &TableName) -> Result<Option<Table>>
     let (name, without_rowid, strict) = (&found[0], is_set(&found[2]), is_set(&found[3]));
     let mut table = Table::new(TableName::new(text(name)), Vec::new());
 
-    let columns = sql!["SELECT name, type, \"notnull\", hidden FROM pragma_table_xinfo(", name.clone(), ")"];
-    let columns = connection.query(&columns);
+    let select = "SELECT name, type, \"notnull\", hidden, upper(dflt_value) <> 'NULL' FROM pragma_table_xinfo(";
+    let columns = connection.query(&sql![select, name.clone(), ")"]);
     let sort = match &*found[1].to_text() {
         "table" => None,
         "view" => Some("a view; name the table behind it"),
@@ -63,7 +63,9 @@ pub fn table(connection: &Connection, name: &TableName) -> Result<Option<Table>>
         table.obstacles.push(format!("{} is {sort}.", table.name));
         return Ok(Some(table));
     }
-    table.columns = columns?.iter().map(|row| column(row, strict)).collect();
+    let columns = columns?;
+    table.columns = columns.iter().map(|row| column(row, strict)).collect();
+    table.defaulted = columns.iter().filter(|row| is_set(&row[4])).map(|row| text(&row[0])).collect();
     for column in &mut table.columns {
         // Any other is the application's own code, which this connection does not have.
         let collation = connection.column_traits(&table.name.name, &column.name)?.0;
@@ -86,8 +88,9 @@ pub fn table(connection: &Connection, name: &TableName) -> Result<Option<Table>>
         if row[0].to_text() == "trigger" {
             table.triggers.push(Trigger { name: text(&row[1]), event: event(&definition, &table) });
         } else {
-            table.expressions.checks = words(&definition).groups_after("CHECK");
-            table.expressions.generated = words(&definition).groups_after("AS");
+            let after =
+                |keyword| words(&definition).groups_after(keyword).into_iter().map(|sql| requoted(&sql, &table));
+            (table.expressions.checks, table.expressions.generated) = (after("CHECK").collect(), after("AS").collect());
         }
     }
     table.stamp = ddl::digest(&format!("{definitions:?}{:?}{:?}", table.references, table.referenced_by));
@@ -159,6 +162,22 @@ fn add_row_id(connection: &Connection, table: &mut Table) -> Result<()> {
 
 fn spelling(table: &Table, typed: &str) -> Option<String> {
     table.columns.iter().find(|column| column.name.eq_ignore_ascii_case(typed)).map(|column| column.name.clone())
+}
+
+/// In a definition, a word in double quotes that names nothing is a string. In a query it is an error.
+fn requoted(sql: &str, table: &Table) -> String {
+    let (mut words, mut done, mut requoted) = (words(sql), 0, String::new());
+    while let Some(word) = words.next() {
+        let end = sql.len() - words.rest.len();
+        if let Some(before) = sql[done..end].strip_suffix(&SqliteDialect.quote(&word.text))
+            && spelling(table, &word.text).is_none()
+            && !words.rest.starts_with(['.', '('])
+        {
+            requoted += &format!("{before}'{}'", word.text.replace('\'', "''"));
+            done = end;
+        }
+    }
+    requoted + &sql[done..]
 }
 
 fn primary_key(connection: &Connection, table: &str) -> Result<Vec<String>> {

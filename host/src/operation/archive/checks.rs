@@ -6,40 +6,69 @@ use super::Recipe;
 use super::gather::last_number;
 use super::graph::{Graph, Standing, Stay};
 use super::judge::Judgement;
-use crate::database::{Cargo, Mode, Own, Sql, sql};
-use crate::model::{Column, ReasonCode, Value};
+use super::recipe::Part;
+use crate::database::{Cargo, Mode, Own, Sql, collate, sql};
+use crate::model::{Column, ReasonCode, Table, Value};
 use crate::operation::Errand;
 
-/// Has the database try each check on the values as they would be archived, and fails the rows that break one.
+/// Fails the rows that pass a check as they are, and would not as they are to be archived.
 pub async fn apply(errand: &Errand, recipe: &Recipe, graph: &Graph, judgement: &mut Judgement) -> Result<()> {
-    let dialect = errand.database().dialect();
     for (place, (table, part)) in recipe.tree.tables.iter().zip(&recipe.parts).enumerate() {
-        for check in &part.checks {
-            let columns = table.columns_in(check).filter_map(|column| Some((column, part.slot(&column.name)?)));
-            let columns: Vec<(&Column, usize)> = columns.collect();
-            let mut nodes = graph.of_table(place);
-            nodes.retain(|&node| columns.iter().any(|&(_, slot)| judgement.changes.contains_key(&(node, slot))));
-            if nodes.is_empty() {
-                continue;
-            }
-            let values = |slot| nodes.iter().map(|&node| judgement.value(graph, node, slot).clone()).collect();
-            let cargo = columns.iter().map(|&(column, slot)| Cargo { column: column.clone(), values: values(slot) });
-            let numbers = nodes.iter().map(|&node| Value::Int(node as i64)).collect();
-            let numbers = Cargo { column: dialect.own_column("_rv_n", Own::Int), values: numbers };
-            let rows = dialect.values(&cargo.chain([numbers]).collect::<Vec<_>>());
-            let rows = sql!["(SELECT * FROM ", rows, ") AS ", dialect.quote(&table.name.name)];
-            let select = sql!["SELECT _rv_n FROM ", rows, " WHERE NOT ", Sql::from_operator(check)];
-
-            let broken = errand.begin(Mode::Glance).await?.query(select).await;
+        for sql in &part.checks {
+            let check = Check { errand, table, part, sql };
+            let broken =
+                check.broken_by(graph.of_table(place), |node, slot| judgement.value(graph, node, slot)).await?;
+            let anyway = check.broken_by(broken.clone(), |node, slot| &graph.nodes[node].values[slot]).await?;
             let reason = ReasonCode::Rejected.because(format!(
-                "as a plugin changes it, a row of {} could not be restored, since it breaks CHECK ({check})",
+                "as a plugin changes it, a row of {} could not be restored, since it breaks CHECK ({sql})",
                 table.name
             ));
-            for mut row in broken.with_context(|| format!("cannot try a check of {} on changed values", table.name))? {
+            for node in broken.into_iter().filter(|node| anyway.binary_search(node).is_err()) {
                 let stay = || Stay { reason: reason.clone(), standing: Standing::Failed };
-                judgement.stays.entry(last_number(&mut row)?).or_insert_with(stay);
+                judgement.stays.entry(node).or_insert_with(stay);
             }
         }
     }
     Ok(())
+}
+
+struct Check<'a> {
+    errand: &'a Errand,
+    table: &'a Table,
+    part: &'a Part,
+    sql: &'a str,
+}
+
+impl Check<'_> {
+    /// Those of `nodes`, in order, for whose values the database finds it false. `value` is given a node and a slot.
+    async fn broken_by<'v>(&self, nodes: Vec<usize>, value: impl Fn(usize, usize) -> &'v Value) -> Result<Vec<usize>> {
+        if nodes.is_empty() {
+            return Ok(nodes);
+        }
+        let (table, dialect) = (self.table, self.errand.database().dialect());
+        let (generated, stored): (Vec<&Column>, Vec<&Column>) =
+            table.inputs(self.sql).into_iter().partition(|column| table.formula(&column.name).is_some());
+        let numbers = nodes.iter().map(|&node| Value::Int(node as i64)).collect();
+        let mut cargo = vec![Cargo { column: dialect.own_column("_rv_n", Own::Int), values: numbers }];
+        for column in stored {
+            let slot = self.part.slot(&column.name).context("a column of a check was not read")?;
+            let values = nodes.iter().map(|&node| value(node, slot).clone()).collect();
+            cargo.push(Cargo { column: column.clone(), values });
+        }
+
+        let named = |value: Sql, column: &Column| sql![value, collate(column), " AS ", dialect.quote(&column.name)];
+        let as_table =
+            |items: Sql, from: Sql| sql!["(SELECT ", items, " FROM ", from, ") AS ", dialect.quote(&table.name.name)];
+        let items = cargo.iter().map(|Cargo { column, .. }| named(dialect.quote(&column.name).into(), column));
+        let mut rows = as_table(Sql::join(items, ", "), dialect.values(&cargo));
+        // A restore computes them again.
+        for column in generated {
+            let formula = Sql::from_operator(table.formula(&column.name).unwrap_or_default());
+            rows = as_table(sql!["*, ", named(formula, column)], rows);
+        }
+        let select = sql!["SELECT _rv_n FROM ", rows, " WHERE NOT ", Sql::from_operator(self.sql), " ORDER BY _rv_n"];
+        let rows = self.errand.begin(Mode::Glance).await?.query(select).await;
+        let rows = rows.with_context(|| format!("cannot try a check of {} on changed values", table.name))?;
+        rows.into_iter().map(|mut row| last_number(&mut row)).collect()
+    }
 }

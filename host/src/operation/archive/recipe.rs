@@ -47,7 +47,7 @@ pub struct Part {
     pub changed: Vec<String>,
     /// Those of them that are archived as NULL: generated columns, which could give a changed value away.
     pub blanked: Vec<String>,
-    /// The table's checks on any of them.
+    /// The table's checks that depend on any of them.
     pub checks: Vec<String>,
     /// The columns by which a row whose link is cleared is found again.
     pub link_key: Vec<String>,
@@ -155,14 +155,14 @@ impl Recipe {
                 changed.insert(name);
             }
         }
+        let on_changed = |check: &&String| table.inputs(check).iter().any(|column| changed.contains(&column.name));
+        part.checks = table.expressions.checks.iter().filter(on_changed).cloned().collect();
+        reads.extend(part.checks.iter().flat_map(|check| table.inputs(check)).map(|column| column.name.clone()));
         let generated =
             table.columns.iter().filter(|column| column.generated && !changed.is_empty()).map(|column| &column.name);
         part.blanked = generated.filter(|name| self.fixed_role(place, name).is_none()).cloned().collect();
         changed.extend(part.blanked.iter().cloned());
         reads.extend(part.blanked.iter().cloned());
-        let on_changed = |check: &&String| changed.iter().any(|name| mentions(check, name));
-        part.checks = table.expressions.checks.iter().filter(on_changed).cloned().collect();
-        reads.extend(part.checks.iter().flat_map(|check| table.columns_in(check)).map(|column| column.name.clone()));
         let cleared: Vec<&String> =
             self.tree.edges.iter().filter(|edge| edge.child == place).flat_map(|edge| &edge.cleared).collect();
         if !cleared.is_empty() {

@@ -64,7 +64,7 @@ pub async fn recipes(errand: &Errand, rule: &Rule, catalog: Option<&Catalog>) ->
     let table = table.map_err(|error| errand.locate(rule, &rule.table, error))?;
     let mut recipes = Vec::new();
     for table in errand.schema.family(table).await? {
-        recipes.push(Recipe::new(errand, rule, table, catalog).await?);
+        recipes.push(Box::pin(Recipe::new(errand, rule, table, catalog)).await?);
     }
     Ok(recipes)
 }

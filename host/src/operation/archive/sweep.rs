@@ -98,7 +98,8 @@ impl Mover {
             return Ok(None);
         }
         let small = sql![dialect.row_size(root), " <= ", Value::Int((MOST_BYTES / records) as i64)];
-        let mut tests = vec![recipe.selector.sql.clone(), small];
+        // No row is locked yet, so a restore could still bring one of these keys back.
+        let mut tests = vec![recipe.selector.sql.clone(), small, self.catalog.restored_only_from(&restored)];
         for hold in &holds {
             let held = self.errand.schema.covered(root, &hold.table, &hold.condition).await?;
             tests.extend(held.map(|held| sql!["(", held, ") IS NOT TRUE"]));

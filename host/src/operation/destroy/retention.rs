@@ -30,7 +30,7 @@ pub fn resolve_retention(errand: &Errand, rule: &Rule, table: &Table) -> Result<
     let format = retention.format.clone().or_else(|| by_age(rule, table, &name, "format"));
     let timezone = retention.timezone.clone().or_else(|| by_age(rule, table, &name, "timezone"));
     if let Some(zone) = timezone.as_ref().filter(|zone| TimeZone::get(zone).is_err()) {
-        return wrong(zone, format!("{zone:?} is not a time zone that this machine knows, such as \"Europe/Berlin\""));
+        return wrong(zone, format!("{zone:?} is not an IANA time zone such as \"Europe/Berlin\""));
     }
     let timezone = timezone.filter(|_| !column.has_zone());
     let retention = Retention { period: retention.period.clone(), from: Some(name.clone()), format, timezone };

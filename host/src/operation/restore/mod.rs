@@ -3,6 +3,7 @@
 //! A record comes back whole or not at all, and never over a live row.
 
 mod check;
+mod reissued;
 mod relink;
 mod target;
 
@@ -59,8 +60,9 @@ pub async fn run(errand: &Arc<Errand>, rule: &str, request: &Restoration, option
         for (walk, catalog) in walks.into_iter().zip(catalog.iter().cycle()) {
             let targets = Targets::new(errand, rule, &walk.lot.layout).await?;
             warnings.extend(targets.losses.iter().cloned());
-            let (errand, catalog) = (Arc::clone(errand), Arc::clone(catalog));
-            jobs.push(Restorer { errand, catalog, rule: rule.clone(), walk, targets: Arc::new(targets).into() });
+            let parent_lots = reissued::parent_lots(errand, catalog, &targets).await?;
+            let (errand, catalog, targets) = (Arc::clone(errand), Arc::clone(catalog), Arc::new(targets).into());
+            jobs.push(Restorer { errand, catalog, rule: rule.clone(), walk, targets, parent_lots });
         }
         for job in &jobs {
             job.catalog.expect_restores(&job.walk.lot.layout).await?;
@@ -156,6 +158,7 @@ struct Restorer {
     walk: Walk,
     /// Replaced when the schema changes under a run.
     targets: Mutex<Arc<Targets>>,
+    parent_lots: Vec<Lot>,
 }
 
 #[async_trait]
@@ -204,6 +207,9 @@ impl Restorer {
         let mut outcome = Outcome { taken: wanted.len(), ..Outcome::default() };
         let fetched = lot.fetch(&self.errand, &lot.need_everything(), &mut wanted, &mut outcome.tally).await?;
         let _in_hand = fetched.for_transaction(wanted.len())?;
+        let strangers = reissued::refusals(&self.errand, lot, &targets, &self.parent_lots, &wanted).await?;
+        wanted.retain(|record| !strangers.contains_key(record));
+        strangers.into_values().for_each(|reason| outcome.tally.fail(reason, 1));
         if wanted.is_empty() {
             return Ok(outcome);
         }

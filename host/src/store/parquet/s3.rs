@@ -56,12 +56,13 @@ pub fn client(bucket: &str, options: &S3Options) -> Result<AmazonS3> {
 /// Whether S3 has answered in a way that trying again would not change.
 pub fn is_final(error: &object_store::Error) -> bool {
     let mut causes = std::iter::successors(Some::<&dyn Error>(error), |&error| error.source());
-    let status = causes.find_map(|cause| cause.downcast_ref::<RetryError>()?.status());
+    let answer = causes.find_map(|cause| cause.downcast_ref::<RetryError>());
     // The client tells of a wrong region, and of a refusal within a deletion of several files, only in words.
     let says = |words: &[&str]| words.iter().any(|word| error.to_string().contains(word));
-    match status.map(|status| status.as_u16()) {
+    match answer.and_then(RetryError::status).map(|status| status.as_u16()) {
         Some(408 | 409 | 429 | 500) => false,
-        Some(400) => !says(&["RequestTimeout", "IncompleteBody", "BadDigest", "ExpiredToken"]),
+        Some(400) if answer.and_then(RetryError::body).is_none_or(str::is_empty) => false,
+        Some(400) => !says(&["RequestTimeout", "IncompleteBody", "BadDigest", "ExpiredToken", "Throttl"]),
         Some(300..=501) => true,
         _ => says(&["redirect without LOCATION", "AccessDenied"]),
     }
