@@ -106,7 +106,8 @@ async fn every_operator_finds_the_same_rows_live_and_archived(site: Site) {
 
     // The receipt of an erasure counts the live rows that match.
     for (query, ids) in QUERIES {
-        let query = query.strip_suffix('=').map_or(query.to_string(), |field| format!("{field}ISEMPTY"));
+        let bare = query.strip_suffix('=').or(query.strip_suffix("=NULL"));
+        let query = bare.map_or(query.to_string(), |field| format!("{field}ISEMPTY"));
         let others = format!("idNOT IN0,{}", ids.iter().map(i64::to_string).collect::<Vec<_>>().join(","));
         let narrowed = query.replace("^NQ", &format!("^{}^NQ", others.trim_end_matches(',')));
         for (query, expected) in [(query, ids.len()), (format!("{narrowed}^{}", others.trim_end_matches(',')), 0)] {

@@ -133,7 +133,7 @@ fn a_mistake_is_refused_with_its_line_and_its_cause() {
         ("state = \"var/state\"", "glide.db.archive.debug = true", 2, "under [properties]"),
         ("postgres://app", "oracle://app", 1, "must be a URL"),
         ("${PASSWORD}", "${UNSET}", 1, "UNSET, which is not set"),
-        ("${REGION}", "${EMPTY}", 24, "EMPTY, which is empty"),
+        ("${REGION}", "${EMPTY}", 25, "EMPTY, which is empty"),
         ("chunk_size", "chunksize", 5, "did you mean \"glide.db.archive.chunk_size\"?"),
         ("= 500", "= 0", 5, "from 1 to 1000000"),
         ("= 500", "= -5", 5, "whole number"),

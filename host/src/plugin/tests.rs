@@ -33,6 +33,7 @@ fn table(name: &str, columns: &[(&str, Kind, &str)]) -> Table {
         name: name.into(),
         kind,
         sql_type: sql_type.into(),
+        archive_type: sql_type.into(),
         loose: sql_type.is_empty(),
         ..Column::default()
     };
