@@ -44,9 +44,9 @@ impl Catalog {
 
     /// Gives its records to a batch that was added empty.
     pub async fn fill_batch(&self, session: &mut dyn Session, batch: i64, share: &Share) -> Result<()> {
-        let set = sql![format!(" SET records = {}, row_counts = ", share.records), to_json(&share.rows)?];
+        let set = sql![" SET records = ", Value::Int(share.records as i64), ", row_counts = ", to_json(&share.rows)?];
         match session
-            .execute(sql!["UPDATE ", self.name(&self.tables.batch), set, format!(" WHERE id = {batch}")])
+            .execute(sql!["UPDATE ", self.name(&self.tables.batch), set, " WHERE id = ", Value::Int(batch)])
             .await?
         {
             1 => Ok(()),

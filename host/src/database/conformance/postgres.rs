@@ -194,3 +194,29 @@ async fn a_standby_that_has_caught_up_has_no_lag() -> Result<()> {
     let caught_up = async { while standby.replica_lag(&*fixture.database).await.ok() != Some(Duration::ZERO) {} };
     Ok(tokio::time::timeout(Duration::from_secs(60), caught_up).await?)
 }
+
+#[tokio::test]
+async fn a_frequent_statement_is_prepared_and_outlives_a_change_of_type() -> Result<()> {
+    let mut fixture = Fixture::new(Backend::Postgres).await?;
+    let mut url = url::Url::parse(&fixture.url)?;
+    url.query_pairs_mut().append_pair("sslmode", "require");
+    fixture.database = open(url.as_str(), &options()).await?;
+    fixture.run("CREATE TABLE t (n int);\nINSERT INTO t VALUES (7)").await?;
+    let read = async || {
+        let mut session = fixture.write().await?;
+        let rows = session.query(sql!["SELECT n FROM t WHERE n > ", Value::from("1")]).await;
+        session.rollback().await;
+        rows.map(ints)
+    };
+    for _ in 0..5 {
+        assert_eq!(read().await?, [7]);
+    }
+    let prepared = "SELECT count(*) FROM pg_prepared_statements WHERE statement LIKE 'SELECT n FROM t %'";
+    assert_eq!(ints(fixture.query(prepared).await?), [1]);
+
+    fixture.run("ALTER TABLE t ALTER n TYPE bigint").await?;
+
+    assert_eq!(kind(read().await), Some(ErrorKind::Changed));
+    assert_eq!(read().await?, [7]);
+    Ok(())
+}

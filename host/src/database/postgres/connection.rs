@@ -8,16 +8,21 @@ use tokio_postgres::{Client, Error};
 
 use super::address::Address;
 use super::error::{cannot_connect, classify};
+use super::pooler;
+use super::prepared::Prepared;
+use super::wire::Request;
 use crate::database::pool::Pool;
 use crate::database::{Mode, Options};
 use crate::model::ErrorKind;
 
 /// What could change a value's text or a statement's meaning. With `row_security` off, a policy
-/// that would hide rows is an error. Compiling a statement takes longer than these statements run.
+/// that would hide rows is an error. Compiling a statement takes longer than these statements run. A prepared
+/// one gets the plan that it would get otherwise.
 const PINNED: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres;
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C';
     SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; SET LOCAL xmloption = content;
-    SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL enable_tidscan = on";
+    SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL enable_tidscan = on;
+    SET LOCAL plan_cache_mode = force_custom_plan";
 
 /// In milliseconds, for a statement that holds row locks on a server that sets no limit.
 const WRITE_TIMEOUT: u32 = 120_000;
@@ -39,6 +44,8 @@ pub struct Connection {
     deadman: String,
     /// Undoes the defaults of this account that are unsafe to write under.
     corrections: String,
+    /// `None` behind a pooler.
+    prepared: Option<Prepared>,
 }
 
 impl Server {
@@ -67,7 +74,8 @@ impl Server {
         let facts = "SELECT current_schema()::text, current_setting('server_encoding') = 'UTF8',
             (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::int,
             current_setting('synchronous_commit') = 'off', current_setting('session_replication_role') = 'replica',
-            (extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000)::int";
+            (extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000)::int,
+            pg_backend_pid()";
         let facts = client.query_typed_one(facts, &[]).await.map_err(classify)?;
         let mut corrections = String::new();
         if facts.try_get(3)? {
@@ -83,7 +91,8 @@ impl Server {
         let idle = if own == 0 { ours } else { ours.min(own.into()) };
         let deadman =
             format!("SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL tcp_user_timeout = {ours}");
-        Ok(Connection { client, driver, schema, unicode, statement_timeout, deadman, corrections })
+        let prepared = pooler::is_direct(&client, facts.try_get(6)?).await.then(Prepared::default);
+        Ok(Connection { client, driver, schema, unicode, statement_timeout, deadman, corrections, prepared })
     }
 
     /// The statements that start a transaction.
@@ -111,6 +120,24 @@ impl Server {
 impl Connection {
     pub async fn batch(&self, statements: &str) -> Result<()> {
         self.client.batch_execute(statements).await.map_err(classify)
+    }
+
+    /// Gives the requests the statements that are prepared, and the places of those that are now worth preparing.
+    pub fn equip(&mut self, requests: &mut [Request<'_>]) -> Vec<usize> {
+        let Some(prepared) = &mut self.prepared else { return Vec::new() };
+        (0..requests.len()).filter(|&n| prepared.equip(&mut requests[n])).collect()
+    }
+
+    /// Only within a transaction, whose settings decide how the text is read.
+    pub async fn prepare(&mut self, request: &Request<'_>) -> Result<()> {
+        let statement = self.client.prepare_typed(&request.text, &request.types()).await.map_err(classify)?;
+        self.prepared.iter_mut().for_each(|prepared| prepared.keep(request, statement.clone()));
+        Ok(())
+    }
+
+    /// After an error, which a change of the schema since they were prepared may have caused.
+    pub fn forget_statements(&mut self) {
+        self.prepared.iter_mut().for_each(|prepared| *prepared = Prepared::default());
     }
 
     /// Closes the socket, which rolls back. A server that is `busy` with a statement would notice

@@ -115,9 +115,13 @@ pub fn restamps(dialect: &PostgresDialect, tables: &[&Table]) -> Sql {
     if tables.iter().any(|table| !table.partitions.is_empty() || !table.heirs.is_empty()) {
         return stamps(dialect, tables.iter().map(|table| &table.name));
     }
-    // Every move asks, and this takes half as long to plan.
-    let names = tables.iter().map(|table| dialect.table(&table.name).into()).collect();
-    sql![format!("SELECT {MEMBER_STAMP} FROM unnest("), Part::List(names), "::regclass[]) AS family(oid)"]
+    // Every move asks. With no parameter it is planned only once, if it is prepared.
+    let names = tables.iter().map(|table| format!("'{}'", dialect.table(&table.name).replace('\'', "''")));
+    sql![
+        format!("SELECT {MEMBER_STAMP} FROM unnest(ARRAY["),
+        Sql::join(names, ", "),
+        "]::text[]::regclass[]) AS family(oid)"
+    ]
 }
 
 fn stamps<'a>(dialect: &PostgresDialect, tables: impl IntoIterator<Item = &'a TableName>) -> Sql {

@@ -15,6 +15,8 @@ pub fn classify(error: tokio_postgres::Error) -> anyhow::Error {
     let kind = match (code, code.get(..2).unwrap_or(code)) {
         ("55P03" | "40P01", _) => ErrorKind::Locked,
         ("40001", _) => ErrorKind::Changed,
+        // A prepared statement's columns have changed their types.
+        ("0A000", _) if refusal.routine() == Some("RevalidateCachedQuery") => ErrorKind::Changed,
         ("57014" | "25P04", _) | (_, "54") => ErrorKind::TooLarge,
         ("23505" | "23P01", _) => ErrorKind::Conflict,
         ("53300" | "25P03", _) | (_, "08" | "57") => ErrorKind::Unreachable,

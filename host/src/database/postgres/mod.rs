@@ -1,6 +1,6 @@
 //! PostgreSQL.
 //!
-//! No setting and no prepared statement outlives a transaction, so a pooler may stand in between.
+//! A pooler may stand in between: no setting outlives a transaction, and behind one no statement is prepared.
 
 mod address;
 mod connection;
@@ -8,6 +8,8 @@ mod ddl;
 mod describe;
 mod dialect;
 mod error;
+mod pooler;
+mod prepared;
 mod replica;
 mod session;
 mod sweep;

@@ -8,12 +8,15 @@ use futures_util::future::{join, join_all, join3};
 
 use super::connection::{Connection, Server};
 use super::dialect::PostgresDialect;
-use super::{describe, sweep, walk, wire};
+use super::wire::Request;
+use super::{describe, sweep, walk};
 use crate::database::{Dialect, Mode, Part, Session, Sql, Sweep, sql};
 use crate::model::{Column, ErrorKind, Key, Kind, Row, Table, TableName, Value};
 
 /// After an error, COMMIT alone would roll back and report success.
 const COMMIT: &str = "SELECT; COMMIT";
+
+const TAKEN: &str = "only `drop` takes the connection";
 
 pub struct PostgresSession {
     server: Arc<Server>,
@@ -43,7 +46,7 @@ impl PostgresSession {
     }
 
     fn connection(&self) -> &Connection {
-        self.connection.as_ref().expect("only `drop` takes the connection")
+        self.connection.as_ref().expect(TAKEN)
     }
 
     pub async fn batch(&mut self, statements: &str) -> Result<()> {
@@ -81,18 +84,30 @@ impl PostgresSession {
     async fn send(&mut self, before: &str, statements: &[Sql]) -> Result<Vec<Answer>> {
         let opens = !std::mem::replace(&mut self.in_transaction, true);
         self.busy = true;
-        let connection = self.connection();
+        let connection = self.connection.as_mut().expect(TAKEN);
         let before =
             if opens { format!("{}; {before}", self.server.opening(connection, self.mode)) } else { before.into() };
         // Settings last for a transaction, so a glance has one around each round trip.
         let after = if self.mode == Mode::Glance { "ROLLBACK" } else { "" };
+        let mut requests: Vec<Request<'_>> = statements.iter().map(Request::new).collect();
+        let frequent = if self.mode == Mode::Write { connection.equip(&mut requests) } else { Vec::new() };
+
         let batch = async |text: &str| if text.is_empty() { Ok(()) } else { connection.batch(text).await };
-        let answers: Vec<_> = statements.iter().map(|sql| wire::run(&connection.client, sql)).collect();
+        let answers: Vec<_> = requests.iter().map(|request| request.run(&connection.client)).collect();
         // Each is sent when it is first polled, which is in this order.
         let (began, answers, ended) = join3(batch(&before), join_all(answers), batch(after)).await;
+        let mut outcome = began.and(answers.into_iter().collect());
+        for n in frequent {
+            if outcome.is_ok() {
+                outcome = connection.prepare(&requests[n]).await.and(outcome);
+            }
+        }
+        if outcome.is_err() {
+            connection.forget_statements();
+        }
         self.busy = false;
         self.in_transaction = self.mode != Mode::Glance || ended.is_err();
-        began.and(answers.into_iter().collect())
+        outcome
     }
 
     /// Runs the statements and commits, in one round trip.
@@ -100,7 +115,8 @@ impl PostgresSession {
         self.batch("").await?;
         self.busy = true;
         let connection = self.connection();
-        let answers = join_all(statements.iter().map(|sql| wire::run(&connection.client, sql)));
+        let requests: Vec<Request<'_>> = statements.iter().map(Request::new).collect();
+        let answers = join_all(requests.iter().map(|request| request.run(&connection.client)).collect::<Vec<_>>());
         let (answers, committed) = join(answers, connection.batch(COMMIT)).await;
         (self.busy, self.in_transaction) = (false, committed.is_err());
         let rows = answers.into_iter().map(|answer| Ok(answer?.0)).collect::<Result<_>>()?;

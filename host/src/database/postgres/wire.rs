@@ -8,8 +8,8 @@ use anyhow::Result;
 use bytes::{BufMut, BytesMut};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use tokio_postgres::Client;
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Statement};
 
 use super::error::classify;
 use crate::database::sql::Packing;
@@ -18,44 +18,69 @@ use crate::model::{Row, Value};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-/// Runs one unnamed statement in one round trip, and gives its rows and its count.
-pub async fn run(client: &Client, sql: &Sql) -> Result<(Vec<Row>, u64)> {
-    let (mut text, mut parameters) = (String::new(), Vec::<(Parameter<'_>, Type)>::new());
-    for part in sql.parts() {
-        match part {
-            Part::Text(more) => text.push_str(more),
-            Part::Value(Value::Null) => text.push_str("NULL"),
-            Part::Packed(ints, _) if let Some(n) = parameters.iter().position(|(sent, _)| sent.is(ints)) => {
-                write!(text, "${}", n + 1)?;
-            }
-            bound => {
-                // The server gives an unknown the type that its place calls for.
-                let of_type = match bound {
-                    Part::Value(Value::Int(_)) => Type::INT8,
-                    Part::Value(Value::Real(_)) => Type::FLOAT8,
-                    Part::Value(Value::Bytes(_)) => Type::BYTEA,
-                    Part::Packed(_, Packing::Bigint) => Type::INT8_ARRAY,
-                    Part::Packed(_, Packing::Tid) => Type::TID_ARRAY,
-                    _ => Type::UNKNOWN,
-                };
-                parameters.push((Parameter(bound), of_type));
-                write!(text, "${}", parameters.len())?;
-            }
-        }
-    }
-    let mut stream = std::pin::pin!(client.query_typed_raw(&text, parameters).await.map_err(classify)?);
-    let mut rows = Vec::new();
-    while let Some(row) = stream.try_next().await.map_err(classify)? {
-        let mut values = Vec::with_capacity(row.len());
-        for n in 0..row.len() {
-            values.push(row.try_get::<_, Cell>(n)?.0);
-        }
-        rows.push(values);
-    }
-    Ok((rows, stream.rows_affected().unwrap_or(0)))
+/// One statement, ready to be sent.
+pub struct Request<'a> {
+    pub text: String,
+    parameters: Vec<(Parameter<'a>, Type)>,
+    /// `text`, where the server has parsed it already.
+    pub statement: Option<Statement>,
 }
 
-#[derive(Debug)]
+impl<'a> Request<'a> {
+    pub fn new(sql: &'a Sql) -> Self {
+        let (mut text, mut parameters) = (String::new(), Vec::<(Parameter<'a>, Type)>::new());
+        for part in sql.parts() {
+            match part {
+                Part::Text(more) => text.push_str(more),
+                Part::Value(Value::Null) => text.push_str("NULL"),
+                Part::Packed(ints, _) if let Some(n) = parameters.iter().position(|(sent, _)| sent.is(ints)) => {
+                    text += &format!("${}", n + 1);
+                }
+                bound => {
+                    // The server gives an unknown the type that its place calls for.
+                    let of_type = match bound {
+                        Part::Value(Value::Int(_)) => Type::INT8,
+                        Part::Value(Value::Real(_)) => Type::FLOAT8,
+                        Part::Value(Value::Bytes(_)) => Type::BYTEA,
+                        Part::Packed(_, Packing::Bigint) => Type::INT8_ARRAY,
+                        Part::Packed(_, Packing::Tid) => Type::TID_ARRAY,
+                        _ => Type::UNKNOWN,
+                    };
+                    parameters.push((Parameter(bound), of_type));
+                    text += &format!("${}", parameters.len());
+                }
+            }
+        }
+        Self { text, parameters, statement: None }
+    }
+
+    pub fn types(&self) -> Vec<Type> {
+        self.parameters.iter().map(|(_, of_type)| of_type.clone()).collect()
+    }
+
+    /// Gives its rows and its count, in one round trip.
+    pub async fn run(&self, client: &Client) -> Result<(Vec<Row>, u64)> {
+        let stream = match &self.statement {
+            Some(statement) => client.query_raw(statement, self.values()).await,
+            None => client.query_typed_raw(&self.text, self.parameters.clone()).await,
+        };
+        let (mut stream, mut rows) = (std::pin::pin!(stream.map_err(classify)?), Vec::new());
+        while let Some(row) = stream.try_next().await.map_err(classify)? {
+            let mut values = Vec::with_capacity(row.len());
+            for n in 0..row.len() {
+                values.push(row.try_get::<_, Cell>(n)?.0);
+            }
+            rows.push(values);
+        }
+        Ok((rows, stream.rows_affected().unwrap_or(0)))
+    }
+
+    fn values(&self) -> Vec<Parameter<'a>> {
+        self.parameters.iter().map(|(value, _)| *value).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
 struct Parameter<'a>(&'a Part);
 
 impl Parameter<'_> {

@@ -54,6 +54,7 @@ impl Encoder {
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_max_row_group_row_count(None)
+            .set_dictionary_enabled(effort == Effort::Thorough)
             .set_dictionary_page_size_limit(32 << 10)
             .set_key_value_metadata(Some(vec![KeyValue::new(DESCRIPTION.to_owned(), description.to_string())]));
         let table = &layout.tables[place];

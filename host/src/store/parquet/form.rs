@@ -133,7 +133,8 @@ impl Form {
     /// Whether [`Self::decode`] gives `value`, which is what was encoded in that row.
     pub fn gives_back(self, array: &dyn Array, row: usize, value: &Value) -> bool {
         match (self, value) {
-            (_, Value::Null) | (Self::Text, Value::Text(_)) | (Self::Bytes, Value::Bytes(_)) => true,
+            (_, Value::Null) | (Self::Int, Value::Int(_)) => true,
+            (Self::Text, Value::Text(_)) | (Self::Bytes, Value::Bytes(_)) => true,
             _ => self.decode(array, row) == *value,
         }
     }
