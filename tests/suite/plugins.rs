@@ -178,7 +178,9 @@ async fn a_change_that_would_break_a_check_leaves_its_record_live(site: Site) {
 }
 
 async fn a_check_sees_generated_columns_as_a_restore_would_compute_them(site: Site) {
-    let lenient = r#"TEXT COLLATE NOCASE CHECK (state IN ("open", "closed") AND email <> "")"#;
+    let lenient = r#"TEXT COLLATE NOCASE CHECK (state IN ("open", "closed") AND email <> ""),
+        zip TEXT DEFAULT 12345 CHECK (zip BETWEEN 10000 AND 99999 AND email <> ""),
+        digits INTEGER AS (length(email) || '') CHECK (digits < 99)"#;
     site.execute(&format!(
         "CREATE TABLE person (id INTEGER PRIMARY KEY, due INTEGER, email VARCHAR(40), state {},
              twice INTEGER GENERATED ALWAYS AS (due * 2) STORED,

@@ -404,4 +404,11 @@ async fn a_record_does_not_go_to_the_row_that_got_its_parents_key(site: Site) {
 
     assert_eq!(counted(&tally.failed, rowvault::ReasonCode::Conflict, "a live row has got its key"), 1);
     assert_eq!(site.live_ids("item").await, [1, 3]);
+
+    // With the second owner archived and the first one back, nothing is in doubt.
+    site.execute("DELETE FROM item WHERE id = 3").await;
+    archiver.archive_by("owners").await;
+    let first = site.archived("owner", "_rv_record").await.iter().map(|record| record.parse().unwrap()).min();
+    archiver.restore("owners", &rowvault::Restoration::Record(first.unwrap()), &Default::default()).await.unwrap();
+    assert_eq!(completed(site.try_restore_all("items").await).moved, 1);
 }

@@ -83,6 +83,11 @@ pub trait Dialect: Send + Sync {
     /// column into its archive twin, or back.
     fn convert(&self, value: Sql, from: &Column, to: &Column) -> Sql;
 
+    /// An expression as `column` would hold and compare it, as far as the database needs to be told.
+    fn as_held(&self, value: Sql, _column: &Column) -> Sql {
+        value
+    }
+
     /// True when `value`, of `from`'s `sql_type`, is NULL or would be stored in `to` with no
     /// rounding or cutting. For a value that does not fit it may also fail as `Rejected`.
     fn fits(&self, value: Sql, from: &Column, to: &Column) -> Sql;

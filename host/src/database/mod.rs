@@ -33,7 +33,6 @@ use async_trait::async_trait;
 pub use dense::Dense;
 pub use dialect::{Cargo, Dialect, Lock, Own, Picked, Reach};
 pub use open::{Options, open};
-pub use render::collate;
 pub(crate) use sql::sql;
 pub use sql::{Part, Sql};
 

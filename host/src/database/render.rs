@@ -219,7 +219,7 @@ fn test(terms: &impl Terms, table: &Table, column: &Column, test: &Test) -> Resu
 
 /// What makes an expression compare as the live column does, also on its archive twin.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub fn collate(column: &Column) -> String {
+pub(super) fn collate(column: &Column) -> String {
     column.collation.as_ref().map(|collation| format!(" COLLATE {collation}")).unwrap_or_default()
 }
 

@@ -24,6 +24,8 @@ pub struct Source {
     files: Vec<PathBuf>,
     /// Of those files, when they were last read. `None` for one that was missing.
     tried: Vec<Option<Stamp>>,
+    /// They are to be read even if they have not changed.
+    again: bool,
 }
 
 #[derive(PartialEq)]
@@ -36,13 +38,13 @@ struct Stamp {
 
 impl Source {
     pub fn new(file: PathBuf, load: impl Fn() -> Result<Config> + Send + Sync + 'static) -> Self {
-        Self { load: Box::new(load), files: vec![file], tried: Vec::new() }
+        Self { load: Box::new(load), files: vec![file], tried: Vec::new(), again: false }
     }
 
     /// Also refuses what only the database and the plugins can tell, such as an unknown column.
     pub(super) async fn open(&mut self) -> Result<Archiver> {
         // Stamped before it is read, so that a change meanwhile is seen at the next look.
-        self.tried = self.files.iter().map(stamp).collect();
+        (self.tried, self.again) = (self.files.iter().map(stamp).collect(), false);
         let config = (self.load)()?;
         self.files.truncate(1);
         self.files.extend(config.plugins.values().filter_map(|plugin| match &plugin.source {
@@ -79,7 +81,7 @@ impl Source {
                 tracing::warn!("the old configuration stays in force: {message}");
             }
             if ErrorKind::of(&error) == ErrorKind::Unreachable {
-                self.tried.clear();
+                self.again = true;
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         }
@@ -92,10 +94,11 @@ impl Source {
         let (mut before, mut since) = (Vec::new(), Instant::now());
         loop {
             let now: Vec<Option<Stamp>> = self.files.iter().map(stamp).collect();
-            let in_place = now.first() != self.tried.first() && inode(&now) == inode(&self.tried);
+            let in_place =
+                now.first() != self.tried.first() && inode(&self.tried).is_none_or(|old| Some(old) == inode(&now));
             if now != before {
                 (before, since) = (now, Instant::now());
-            } else if now != self.tried && (!in_place || since.elapsed() >= STILL_IN_PLACE) {
+            } else if (self.again || now != self.tried) && (!in_place || since.elapsed() >= STILL_IN_PLACE) {
                 return;
             }
             tokio::time::sleep(LOOK_INTERVAL).await;

@@ -204,7 +204,7 @@ async fn a_frequent_statement_is_prepared_and_outlives_a_change_of_type() -> Res
     fixture.run("CREATE TABLE t (n int);\nINSERT INTO t VALUES (7)").await?;
     let read = async || {
         let mut session = fixture.write().await?;
-        let rows = session.query(sql!["SELECT n FROM t WHERE n > ", Value::from("1")]).await;
+        let rows = session.query(sql!["SELECT n FROM t WHERE n > 1"]).await;
         session.rollback().await;
         rows.map(ints)
     };

@@ -1,5 +1,7 @@
 //! Connections, and the settings that each transaction starts with.
 
+use std::sync::atomic::AtomicU64;
+
 use anyhow::Result;
 use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
@@ -16,13 +18,11 @@ use crate::database::{Mode, Options};
 use crate::model::ErrorKind;
 
 /// What could change a value's text or a statement's meaning. With `row_security` off, a policy
-/// that would hide rows is an error. Compiling a statement takes longer than these statements run. A prepared
-/// one gets the plan that it would get otherwise.
+/// that would hide rows is an error. Compiling a statement takes longer than these statements run.
 const PINNED: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres;
     SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C';
     SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; SET LOCAL xmloption = content;
-    SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL enable_tidscan = on;
-    SET LOCAL plan_cache_mode = force_custom_plan";
+    SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL enable_tidscan = on";
 
 /// In milliseconds, for a statement that holds row locks on a server that sets no limit.
 const WRITE_TIMEOUT: u32 = 120_000;
@@ -31,6 +31,8 @@ pub struct Server {
     pub address: Address,
     pub options: Options,
     pub pool: Pool<Connection>,
+    /// How often a table was found changed, which outdates every prepared statement.
+    pub schema_changes: AtomicU64,
 }
 
 pub struct Connection {
@@ -50,7 +52,7 @@ pub struct Connection {
 
 impl Server {
     pub fn new(address: Address, options: Options) -> Self {
-        Self { address, options, pool: Pool::default() }
+        Self { address, options, pool: Pool::default(), schema_changes: AtomicU64::default() }
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -123,8 +125,9 @@ impl Connection {
     }
 
     /// Gives the requests the statements that are prepared, and the places of those that are now worth preparing.
-    pub fn equip(&mut self, requests: &mut [Request<'_>]) -> Vec<usize> {
+    pub fn equip(&mut self, requests: &mut [Request<'_>], schema_changes: u64) -> Vec<usize> {
         let Some(prepared) = &mut self.prepared else { return Vec::new() };
+        prepared.expire(schema_changes);
         (0..requests.len()).filter(|&n| prepared.equip(&mut requests[n])).collect()
     }
 

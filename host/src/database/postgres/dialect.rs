@@ -272,6 +272,10 @@ impl Dialect for PostgresDialect {
         }
     }
 
+    fn as_held(&self, value: Sql, column: &Column) -> Sql {
+        sql![cast(value, &unlimited(column)), render::collate(column)]
+    }
+
     fn fits(&self, value: Sql, from: &Column, to: &Column) -> Sql {
         if from.sql_type == to.sql_type {
             return "true".into();

@@ -18,6 +18,7 @@ const LIFETIME: Duration = Duration::from_secs(10);
 pub struct Prepared {
     known: HashMap<(String, Vec<Type>), Known>,
     since: Option<Instant>,
+    schema_changes: u64,
 }
 
 #[derive(Default)]
@@ -27,10 +28,18 @@ struct Known {
 }
 
 impl Prepared {
+    pub fn expire(&mut self, schema_changes: u64) {
+        let is_fresh = self.since.is_some_and(|since| since.elapsed() < LIFETIME);
+        if !is_fresh || self.known.len() >= MOST_KNOWN || self.schema_changes != schema_changes {
+            *self = Self { known: HashMap::default(), since: Some(Instant::now()), schema_changes };
+        }
+    }
+
     /// Counts a use. Gives the request its statement if it has one, and else tells whether it has now earned one.
     pub fn equip(&mut self, request: &mut Request<'_>) -> bool {
-        if self.known.len() >= MOST_KNOWN || self.since.is_none_or(|since| since.elapsed() > LIFETIME) {
-            *self = Self { since: Some(Instant::now()), ..Self::default() };
+        // The server may come to plan it without its values. Writes go by key or address, but a rule's test does not.
+        if request.text.starts_with("SELECT ") && !request.types().is_empty() {
+            return false;
         }
         let known = self.known.entry((request.text.clone(), request.types())).or_default();
         known.uses += 1;

@@ -1,6 +1,7 @@
 //! Transactions. Statements that need no answer from each other are sent together.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -90,7 +91,8 @@ impl PostgresSession {
         // Settings last for a transaction, so a glance has one around each round trip.
         let after = if self.mode == Mode::Glance { "ROLLBACK" } else { "" };
         let mut requests: Vec<Request<'_>> = statements.iter().map(Request::new).collect();
-        let frequent = if self.mode == Mode::Write { connection.equip(&mut requests) } else { Vec::new() };
+        let changes = self.server.schema_changes.load(Relaxed);
+        let frequent = if self.mode == Mode::Write { connection.equip(&mut requests, changes) } else { Vec::new() };
 
         let batch = async |text: &str| if text.is_empty() { Ok(()) } else { connection.batch(text).await };
         let answers: Vec<_> = requests.iter().map(|request| request.run(&connection.client)).collect();
@@ -179,7 +181,7 @@ impl Session for PostgresSession {
     }
 
     async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Answer> {
-        let answer = self.run_one(sweep::IMPATIENT, sweep::statement(&self.dialect, sweep)).await;
+        let answer = self.run_one(sweep::SETTINGS, sweep::statement(&self.dialect, sweep)).await;
         self.postponed = self.server.timeouts(self.connection(), self.mode) + ";";
         answer
     }
@@ -210,12 +212,14 @@ impl Session for PostgresSession {
         };
         let locks: String = tables.iter().map(lock).collect();
         let stamps = describe::restamps(&self.dialect, tables);
-        match self.run_one(&locks, stamps).await {
-            Ok((rows, _)) => Ok(tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp))),
+        let current = match self.run_one(&locks, stamps).await {
+            Ok((rows, _)) => tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp)),
             // A table is gone, or is a table no longer.
-            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => Ok(false),
-            Err(error) => Err(error),
-        }
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => false,
+            Err(error) => return Err(error),
+        };
+        self.server.schema_changes.fetch_add(u64::from(!current), Relaxed);
+        Ok(current)
     }
 
     /// Waiters for a table lock form a queue, which those who share a row lock do not.

@@ -7,7 +7,10 @@ use crate::model::Value;
 
 /// `DELETE` has no `NOWAIT`, and locking the rows beforehand would add a fifth to its cost. The limit must leave time
 /// to wait for another backend that is extending the archive.
-pub const IMPATIENT: &str = "SET LOCAL lock_timeout = '50ms';";
+///
+/// Its rows are found by their keys whatever those are, so one plan serves every chunk. That can stay so to the end
+/// of the transaction, which touches only single rows of the catalog.
+pub const SETTINGS: &str = "SET LOCAL lock_timeout = '50ms'; SET LOCAL plan_cache_mode = force_generic_plan;";
 
 pub fn statement(dialect: &PostgresDialect, Sweep { table, columns, keys, test, insert }: Sweep<'_>) -> Sql {
     let (rows, test, place) = match Dense::of(columns, keys) {

@@ -168,6 +168,17 @@ impl Dialect for SqliteDialect {
         value
     }
 
+    fn as_held(&self, value: Sql, column: &Column) -> Sql {
+        let number = sql!["CAST(", &value, " AS NUMERIC)"];
+        let held = match Affinity::of(&column.archive_type) {
+            Affinity::Text => sql!["CAST(", value, " AS TEXT)"],
+            // The comparison turns text into a number only where a column would.
+            Affinity::Numeric | Affinity::Real => sql!["iif(", &number, " = ", &value, ", ", &number, ", ", value, ")"],
+            Affinity::None => value,
+        };
+        sql![held, render::collate(column)]
+    }
+
     fn fits(&self, value: Sql, from: &Column, to: &Column) -> Sql {
         // An archive type has the true affinity even of a STRICT table's ANY.
         match Affinity::of(&to.archive_type) {

@@ -7,23 +7,22 @@ use super::gather::last_number;
 use super::graph::{Graph, Standing, Stay};
 use super::judge::Judgement;
 use super::recipe::Part;
-use crate::database::{Cargo, Mode, Own, Sql, collate, sql};
+use crate::database::{Cargo, Mode, Own, Sql, sql};
 use crate::model::{Column, ReasonCode, Table, Value};
 use crate::operation::Errand;
 
-/// Fails the rows that pass a check as they are, and would not as they are to be archived.
+/// Fails the rows that would break a check as they are to be archived.
 pub async fn apply(errand: &Errand, recipe: &Recipe, graph: &Graph, judgement: &mut Judgement) -> Result<()> {
     for (place, (table, part)) in recipe.tree.tables.iter().zip(&recipe.parts).enumerate() {
         for sql in &part.checks {
-            let check = Check { errand, table, part, sql };
-            let broken =
-                check.broken_by(graph.of_table(place), |node, slot| judgement.value(graph, node, slot)).await?;
-            let anyway = check.broken_by(broken.clone(), |node, slot| &graph.nodes[node].values[slot]).await?;
             let reason = ReasonCode::Rejected.because(format!(
                 "as a plugin changes it, a row of {} could not be restored, since it breaks CHECK ({sql})",
                 table.name
             ));
-            for node in broken.into_iter().filter(|node| anyway.binary_search(node).is_err()) {
+            let check = Check { errand, table, part, sql };
+            let broken =
+                check.broken_by(graph.of_table(place), |node, slot| judgement.value(graph, node, slot)).await?;
+            for node in broken {
                 let stay = || Stay { reason: reason.clone(), standing: Standing::Failed };
                 judgement.stays.entry(node).or_insert_with(stay);
             }
@@ -40,7 +39,7 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Those of `nodes`, in order, for whose values the database finds it false. `value` is given a node and a slot.
+    /// Those of `nodes` for whose values the database finds it false. `value` is given a node and a slot.
     async fn broken_by<'v>(&self, nodes: Vec<usize>, value: impl Fn(usize, usize) -> &'v Value) -> Result<Vec<usize>> {
         if nodes.is_empty() {
             return Ok(nodes);
@@ -56,7 +55,8 @@ impl Check<'_> {
             cargo.push(Cargo { column: column.clone(), values });
         }
 
-        let named = |value: Sql, column: &Column| sql![value, collate(column), " AS ", dialect.quote(&column.name)];
+        let named =
+            |value: Sql, column: &Column| sql![dialect.as_held(value, column), " AS ", dialect.quote(&column.name)];
         let as_table =
             |items: Sql, from: Sql| sql!["(SELECT ", items, " FROM ", from, ") AS ", dialect.quote(&table.name.name)];
         let items = cargo.iter().map(|Cargo { column, .. }| named(dialect.quote(&column.name).into(), column));
@@ -66,7 +66,7 @@ impl Check<'_> {
             let formula = Sql::from_operator(table.formula(&column.name).unwrap_or_default());
             rows = as_table(sql!["*, ", named(formula, column)], rows);
         }
-        let select = sql!["SELECT _rv_n FROM ", rows, " WHERE NOT ", Sql::from_operator(self.sql), " ORDER BY _rv_n"];
+        let select = sql!["SELECT _rv_n FROM ", rows, " WHERE NOT ", Sql::from_operator(self.sql)];
         let rows = self.errand.begin(Mode::Glance).await?.query(select).await;
         let rows = rows.with_context(|| format!("cannot try a check of {} on changed values", table.name))?;
         rows.into_iter().map(|mut row| last_number(&mut row)).collect()

@@ -207,7 +207,7 @@ impl Restorer {
         let mut outcome = Outcome { taken: wanted.len(), ..Outcome::default() };
         let fetched = lot.fetch(&self.errand, &lot.need_everything(), &mut wanted, &mut outcome.tally).await?;
         let _in_hand = fetched.for_transaction(wanted.len())?;
-        let strangers = reissued::refusals(&self.errand, lot, &targets, &self.parent_lots, &wanted).await?;
+        let strangers = reissued::refusals(&self.errand, catalog, lot, &targets, &self.parent_lots, &wanted).await?;
         wanted.retain(|record| !strangers.contains_key(record));
         strangers.into_values().for_each(|reason| outcome.tally.fail(reason, 1));
         if wanted.is_empty() {

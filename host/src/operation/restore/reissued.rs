@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::target::Targets;
 use crate::catalog::Catalog;
-use crate::database::{Mode, Session, sql};
-use crate::model::{Condition, Key, Layout, Literal, Reason, ReasonCode, RecordId, Table, Test, batch_of};
+use crate::database::{Mode, Session, Sql, sql};
+use crate::model::{Condition, Key, Layout, Literal, Reason, ReasonCode, RecordId, Table, Test, batch_of, digest};
 use crate::operation::Errand;
 use crate::operation::lot::Lot;
 use crate::store::Filter;
@@ -24,6 +24,7 @@ pub async fn parent_lots(errand: &Errand, catalog: &Catalog, targets: &Targets) 
 /// Those of `records` that refer to a key which is live, and whose row of that time was archived after them.
 pub async fn refusals(
     errand: &Errand,
+    catalog: &Catalog,
     lot: &Lot,
     targets: &Targets,
     parent_lots: &[Lot],
@@ -43,9 +44,11 @@ pub async fn refusals(
             let links: Vec<(RecordId, i64)> =
                 links.iter().filter_map(|row| Some((row.record, row.values[0].as_int()?))).collect();
             let keys = links.iter().map(|link| link.1).collect();
-            let last = last_archived(errand, session, parent, parent_lots, keys).await?;
+            let bearers = bearers(errand, catalog, session, parent, parent_lots, keys).await?;
             for (record, link) in links {
-                if last.get(&link).is_some_and(|&old| old != record && batch_of(old) >= batch_of(record)) {
+                // Its parent is the first row with that key to have been archived since.
+                let since = bearers.get(&link).into_iter().flatten().find(|(it, _)| batch_of(**it) >= batch_of(record));
+                if since.is_some_and(|(&bearer, &is_live)| bearer != record && !is_live) {
                     let reason = ReasonCode::Conflict.because(format!(
                         "{}.{} refers to an archived row of {}, and a live row has got its key: \
                          give that row another key, and restore the archived one first",
@@ -59,31 +62,40 @@ pub async fn refusals(
     Ok(refused)
 }
 
-/// For each of `keys` that is both live and archived, the last record that had it.
-async fn last_archived(
+/// For each of `keys` that is both live and archived: the records that have had it, and which is the live row, restored.
+async fn bearers(
     errand: &Errand,
+    catalog: &Catalog,
     session: &mut dyn Session,
     table: &Table,
     lots: &[Lot],
     keys: BTreeSet<i64>,
-) -> Result<HashMap<i64, RecordId>> {
+) -> Result<HashMap<i64, BTreeMap<RecordId, bool>>> {
     let (dialect, name) = (errand.database().dialect(), table.key().unwrap_or_default());
+    let select = |names: &[String], keys: &[Key]| {
+        let items = Sql::join(table.pick(names).iter().map(|column| dialect.read(table, column)), ", ");
+        sql!["SELECT ", items, " FROM ", dialect.from(table), " WHERE ", dialect.among(table, &table.pick(name), keys)]
+    };
     let keys: Vec<Key> = keys.into_iter().map(|key| vec![key.into()]).collect();
-    let among = dialect.among(table, &table.pick(name), &keys);
-    let select = sql!["SELECT ", dialect.column(table, &name[0]), " FROM ", dialect.from(table), " WHERE ", among];
-    let live: Vec<Literal> =
-        session.query(select).await?.iter().map(|row| Literal::Number(row[0].to_text().into())).collect();
+    let live = session.query(select(name, &keys)).await?;
+    let live: Vec<Literal> = live.iter().map(|row| Literal::Number(row[0].to_text().into())).collect();
 
-    let mut last = HashMap::new();
+    let mut bearers = HashMap::<i64, BTreeMap<RecordId, bool>>::new();
     for lot in lots.iter().filter(|lot| !live.is_empty() && table.is_known_as(&lot.layout.root().name)) {
         let filters = lot.sieve_roots(&Condition::test(&name[0], Test::In(live.clone()))).certain;
         let found = lot.shelf.find(session, &filters, lot.stock.span.clone(), i32::MAX as usize).await?;
-        if !found.is_empty() {
-            for row in lot.read(session, &Filter::root(Condition::TRUE), &found, name).await? {
-                let Some(key) = row.values[0].as_int() else { continue };
-                last.entry(key).and_modify(|known| *known = row.record.max(*known)).or_insert(row.record);
+        if found.is_empty() {
+            continue;
+        }
+        for row in lot.read(session, &Filter::root(Condition::TRUE), &found, name).await? {
+            let Some(key) = row.values[0].as_int() else { continue };
+            let bearers = bearers.entry(key).or_default();
+            for witness in session.query(select(&lot.layout.witness, &[row.values])).await? {
+                let mark = digest(&lot.layout.root().name.to_string(), &witness);
+                bearers.extend(catalog.marked_records(session, mark).await?.into_iter().map(|record| (record, true)));
             }
+            bearers.insert(row.record, false);
         }
     }
-    Ok(last)
+    Ok(bearers)
 }
