@@ -77,7 +77,11 @@ fn with_set(command: clap::Command) -> clap::Command {
 
 fn execute(cli: &Cli) -> Result<Exit> {
     output::forward_logs();
-    tokio::runtime::Runtime::new()?.block_on(cli.command.execute(&cli.context))
+    // Each blocking thread keeps freed memory of its own, and they take turns. By default, all that a burst of file
+    // operations has started would stay for the rest of a run.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.enable_all().thread_keep_alive(std::time::Duration::from_millis(20));
+    runtime.build()?.block_on(cli.command.execute(&cli.context))
 }
 
 fn fail(error: &anyhow::Error, json: bool) -> Exit {
