@@ -104,7 +104,7 @@ fn any_value_comes_back_from_the_server_as_it_was_sent() -> Result<()> {
             list,
             format!(" AS {of_type}[]))"),
         ];
-        let rows = runtime.block_on(run(&client, &select)).unwrap().0;
+        let rows = runtime.block_on(Request::new(&select).run(&client)).unwrap().0;
         let row = |element: &Value| vec![value.clone(), Value::Int(tid(page, slot)), element.clone()];
         assert_eq!(rows, [row(&value), row(&Value::Null), row(&value)]);
     });
