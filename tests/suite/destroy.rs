@@ -64,22 +64,26 @@ async fn retention_counts_from_a_column_and_null_is_never_due(site: Site) {
 }
 
 async fn retention_reads_times_in_the_zone_that_age_reads_them_in(site: Site) {
-    // Taken for UTC, both would be ten hours older.
-    let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::get("Pacific/Honolulu").unwrap());
-    let [a, b] = [49, 47].map(|hours| now.saturating_sub(jiff::SignedDuration::from_hours(hours)).strftime("%F %T"));
-    site.execute(&format!(
-        "CREATE TABLE item (id INTEGER PRIMARY KEY, at {{timestamp}}); INSERT INTO item VALUES (1, '{a}'), (2, '{b}')"
-    ))
-    .await;
-    site.configure(
-        "[rules.old]\ntable = 'item'\nretention = { for = '2d', from = 'at' }
-         select = [{ plugin = 'age', column = 'at', older_than = '1d', timezone = 'Pacific/Honolulu' }]",
-    );
-    assert_eq!(site.run().await.total().moved, 2);
+    // Taken for UTC, the times would be ten hours older in the first, and fourteen younger in the second.
+    for (n, zone) in ["Pacific/Honolulu", "Pacific/Kiritimati"].into_iter().enumerate() {
+        let now = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::get(zone).unwrap());
+        let ago = |hours| now.saturating_sub(jiff::SignedDuration::from_hours(hours)).strftime("%F %T");
+        site.execute(&format!(
+            "CREATE TABLE t{n} (id INTEGER PRIMARY KEY, at {{timestamp}}); INSERT INTO t{n} VALUES (1, '{}'), (2, '{}')",
+            ago(49),
+            ago(47),
+        ))
+        .await;
+        site.configure(&format!(
+            "[rules.r{n}]\ntable = 't{n}'\nretention = {{ for = '2d', from = 'at' }}
+             select = [{{ plugin = 'age', column = 'at', older_than = '1d', timezone = '{zone}' }}]"
+        ));
+        assert_eq!(site.run().await.total().moved, 2);
 
-    completed(site.open().await.destroy_due().await);
+        completed(site.open().await.destroy_due().await);
 
-    assert_eq!(site.archived_ids("item").await, [2]);
+        assert_eq!(site.archived_ids(&format!("t{n}")).await, [2], "{zone}");
+    }
 }
 
 async fn retention_counts_from_epochs_and_from_text_in_a_format(site: Site) {

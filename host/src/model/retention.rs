@@ -1,8 +1,8 @@
 //! How long an archived record is kept, and from when.
 
-use jiff::Timestamp;
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Comparison, Condition, Literal, Period, Test, Value};
@@ -72,17 +72,28 @@ impl Retention {
         Some(zone.to_ambiguous_timestamp(wall).later().unwrap_or(Timestamp::MAX))
     }
 
-    /// True of the rows whose `from` is a time, no later than `cutoff` if there is one. `None` with a pattern or a
-    /// zone, which only [`Self::start`] can apply.
-    pub(crate) fn began_by(&self, from: &str, cutoff: Option<Timestamp>) -> Option<Condition> {
+    /// Whether a time needs a pattern or a zone to be read, which only [`Self::start`] can apply.
+    pub(crate) fn needs_host(&self) -> bool {
+        self.per_second().is_none() && (self.pattern().is_some() || self.timezone.is_some())
+    }
+
+    /// True of the rows whose `from` is a time, no later than `cutoff` if there is one. If the retention
+    /// [needs the host](Self::needs_host), it is true of others too.
+    pub(crate) fn began_by(&self, from: &str, cutoff: Option<Timestamp>) -> Condition {
         let compare = |comparison, literal| Condition::test(from, Test::Compare(comparison, literal));
+        if self.pattern().is_some() {
+            return Condition::test(from, Test::IsEmpty).negate();
+        }
         let Some(per_second) = self.per_second() else {
-            let test =
-                cutoff.map_or(Condition::test(from, Test::IsTime), |time| compare(Comparison::Le, Literal::Time(time)));
-            return (self.pattern().is_none() && self.timezone.is_none()).then_some(test);
+            // No zone is a day ahead of UTC.
+            let slack = SignedDuration::from_hours(if self.timezone.is_some() { 24 } else { 0 });
+            return match cutoff.and_then(|cutoff| cutoff.checked_add(slack).ok()) {
+                Some(time) => compare(Comparison::Le, Literal::Time(time)),
+                None => Condition::test(from, Test::IsTime),
+            };
         };
         let count = |comparison, seconds: i64| compare(comparison, Literal::Number((seconds * per_second).to_string()));
         let last = cutoff.unwrap_or(Timestamp::MAX).as_second();
-        Some(Condition::all([count(Comparison::Ge, EARLIEST_EPOCH), count(Comparison::Le, last)]))
+        Condition::all([count(Comparison::Ge, EARLIEST_EPOCH), count(Comparison::Le, last)])
     }
 }

@@ -70,14 +70,16 @@ fn begun(lot: Lot, retentions: &[(Retention, Option<Timestamp>)]) -> Walk {
     for (retention, cutoff) in retentions {
         let Some(from) = &retention.from else { continue };
         let as_text = |column: &Column| retention.format.is_some() && column.kind == Kind::Text && !column.loose;
-        match retention.began_by(from, *cutoff).filter(|_| !lot.stored(0, from).is_some_and(as_text)) {
-            Some(test) => tests.push(test),
-            None => {
-                tests.push(Condition::test(from, Test::IsEmpty).negate());
-                let (retention, cutoff) = (retention.clone(), cutoff.unwrap_or(Timestamp::MAX));
-                let passes = move |value: &Value| retention.start(value).is_some_and(|start| start <= cutoff);
-                spelled.push(HostTest { column: from.clone(), passes: Box::new(passes) });
-            }
+        let is_text = lot.stored(0, from).is_some_and(as_text);
+        tests.push(if is_text {
+            Condition::test(from, Test::IsEmpty).negate()
+        } else {
+            retention.began_by(from, *cutoff)
+        });
+        if is_text || retention.needs_host() {
+            let (retention, cutoff) = (retention.clone(), cutoff.unwrap_or(Timestamp::MAX));
+            let passes = move |value: &Value| retention.start(value).is_some_and(|start| start <= cutoff);
+            spelled.push(HostTest { column: from.clone(), passes: Box::new(passes) });
         }
     }
     tests.dedup();
