@@ -25,11 +25,12 @@ impl Catalog {
         session.query(select).await?.iter().map(|row| Ok((int(&row[0])?, time(&row[1])?))).collect()
     }
 
-    /// The records that rows with this digest were restored from.
-    pub async fn marked_records(&self, session: &mut dyn Session, digest: i64) -> Result<Vec<RecordId>> {
+    /// Each mark that has one of `digests`, with the record that its row was restored from.
+    pub async fn marked_records(&self, session: &mut dyn Session, digests: &[i64]) -> Result<Vec<(i64, RecordId)>> {
         let table = &self.tables.restored;
-        let select = sql!["SELECT record FROM ", self.name(table), " WHERE ", self.among(table, "digest", &[digest])];
-        session.query(select).await?.iter().map(|row| int(&row[0])).collect()
+        let among = self.among(table, "digest", digests);
+        let select = sql!["SELECT digest, record FROM ", self.name(table), " WHERE ", among];
+        session.query(select).await?.iter().map(|row| Ok((int(&row[0])?, int(&row[1])?))).collect()
     }
 
     pub async fn unmark(&self, session: &mut dyn Session, digests: &[i64]) -> Result<()> {

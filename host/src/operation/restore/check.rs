@@ -39,36 +39,7 @@ pub async fn refusals(
         }
     }
     for (place, target) in targets.tables.iter().enumerate() {
-        // Only a column whose type has changed, and not just grown, can round or cut a value.
-        let archived_as = |column: usize| &lot.layout.tables[place].columns[column].archive_type;
-        let narrowed = target.columns.iter().filter(|(column, live)| {
-            *archived_as(*column) != live.archive_type && !dialect.widens(archived_as(*column), &live.archive_type)
-        });
-        let narrowed: Vec<_> = narrowed.collect();
-        let source = if narrowed.is_empty() { None } else { Some(lot.shelf.source(session, place, records).await?) };
-        for ((column, live), source) in narrowed.into_iter().zip(source.iter().cycle()) {
-            let archived = &source.columns[*column];
-            if archived.kind != Kind::Text && archived.has_zone() != live.has_zone() {
-                return Err(ErrorKind::Refused.error(format!(
-                    "{}.{} was archived as {} and is now {}, and there is no telling in which time zone it was \
-                     converted: convert the ar_ table's column in the same way, or the live one back until this is restored",
-                    target.live.name, live.name, archived.archive_type, live.archive_type
-                )));
-            }
-            let fits = dialect.fits(sql!["_rv_rows.", dialect.quote(&archived.name)], archived, live);
-            let select = sql![
-                "SELECT DISTINCT _rv_record FROM (",
-                &source.select,
-                ") AS _rv_rows WHERE (",
-                fits,
-                ") IS NOT TRUE"
-            ];
-            let message =
-                format!("a value does not fit {}.{}, which is now {}", target.live.name, live.name, live.sql_type);
-            for row in session.query(select).await.context(message.clone())? {
-                refused.insert(record(&row[0])?, ReasonCode::Rejected.because(&message));
-            }
-        }
+        refused.extend(misfits(session, dialect, lot, place, target, records).await?);
         for (key, parent) in target.live.references.iter().zip(&target.parents) {
             let Some(parent) = parent else { continue };
             let parent_place = targets.tables.iter().position(|other| other.live.is_known_as(&key.parent));
@@ -113,6 +84,47 @@ pub async fn refusals(
             refused.entry(need.record).or_insert(need.reason);
         }
     }
+}
+
+/// Those of `records` with a value at `place` that its live column would round or cut.
+async fn misfits(
+    session: &mut dyn Session,
+    dialect: &dyn Dialect,
+    lot: &Lot,
+    place: usize,
+    target: &Target,
+    records: &[RecordId],
+) -> Result<Vec<(RecordId, Reason)>> {
+    // Only a column whose type has changed, and not just grown, can do so.
+    let archived_as = |column: usize| &lot.layout.tables[place].columns[column].archive_type;
+    let narrowed = target.columns.iter().filter(|(column, live)| {
+        *archived_as(*column) != live.archive_type && !dialect.widens(archived_as(*column), &live.archive_type)
+    });
+    let narrowed: Vec<_> = narrowed.collect();
+    let mut refused = Vec::new();
+    if narrowed.is_empty() {
+        return Ok(refused);
+    }
+    let source = lot.shelf.source(session, place, records).await?;
+    for (column, live) in narrowed {
+        let archived = &source.columns[*column];
+        if archived.kind != Kind::Text && archived.has_zone() != live.has_zone() {
+            return Err(ErrorKind::Refused.error(format!(
+                "{}.{} was archived as {} and is now {}, and there is no telling in which time zone it was \
+                 converted: convert the ar_ table's column in the same way, or the live one back until this is restored",
+                target.live.name, live.name, archived.archive_type, live.archive_type
+            )));
+        }
+        let fits = dialect.fits(sql!["_rv_rows.", dialect.quote(&archived.name)], archived, live);
+        let select =
+            sql!["SELECT DISTINCT _rv_record FROM (", &source.select, ") AS _rv_rows WHERE (", fits, ") IS NOT TRUE"];
+        let message =
+            format!("a value does not fit {}.{}, which is now {}", target.live.name, live.name, live.sql_type);
+        for row in session.query(select).await.context(message.clone())? {
+            refused.push((record(&row[0])?, ReasonCode::Rejected.because(&message)));
+        }
+    }
+    Ok(refused)
 }
 
 /// Those of `records` that have a link which is not, to the byte, that of a parent in the same record.

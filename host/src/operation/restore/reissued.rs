@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::target::Targets;
 use crate::catalog::Catalog;
 use crate::database::{Mode, Session, Sql, sql};
-use crate::model::{Condition, Key, Layout, Literal, Reason, ReasonCode, RecordId, Table, Test, batch_of, digest};
+use crate::model::{Condition, Key, Layout, Literal, Reason, ReasonCode, RecordId, Row, Table, Test, batch_of, digest};
 use crate::operation::Errand;
 use crate::operation::lot::Lot;
 use crate::store::Filter;
@@ -87,14 +87,17 @@ async fn bearers(
         if found.is_empty() {
             continue;
         }
+        let mut reissued = Vec::new();
         for row in lot.read(session, &Filter::root(Condition::TRUE), &found, name).await? {
             let Some(key) = row.values[0].as_int() else { continue };
-            let bearers = bearers.entry(key).or_default();
-            for witness in session.query(select(&lot.layout.witness, &[row.values])).await? {
-                let mark = digest(&lot.layout.root().name.to_string(), &witness);
-                bearers.extend(catalog.marked_records(session, mark).await?.into_iter().map(|record| (record, true)));
-            }
-            bearers.insert(row.record, false);
+            bearers.entry(key).or_default().insert(row.record, false);
+            reissued.push(row.values);
+        }
+        let rows = session.query(select(&[name, &lot.layout.witness].concat(), &reissued)).await?;
+        let mark = |row: &Row| Some((digest(&lot.layout.root().name.to_string(), &row[1..]), row[0].as_int()?));
+        let keys: HashMap<i64, i64> = rows.iter().filter_map(mark).collect();
+        for (mark, record) in catalog.marked_records(session, &Vec::from_iter(keys.keys().copied())).await? {
+            bearers.entry(keys[&mark]).or_default().insert(record, true);
         }
     }
     Ok(bearers)
