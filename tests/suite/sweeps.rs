@@ -1,18 +1,32 @@
-//! On PostgreSQL, records of one row move in one statement, which must leave alone all that the full move would.
+//! On PostgreSQL, records of one row move by a shortcut, which must leave alone all that the full move would.
 
 use rowvault::ReasonCode::{Changed, Held, Locked, Restored};
-use rowvault::{Restoration, RunOptions, Selection};
+use rowvault::{Restoration, RunOptions, Selection, Tally};
 
 use crate::support::*;
 
 suite!([postgres] x [table, parquet]:
-    lone_rows_move_in_one_statement_whatever_their_key,
+    lone_rows_are_swept_whatever_their_key,
     held_and_restored_rows_stay,
     a_locked_row_is_left_for_later,
     a_row_that_changed_stays_and_one_between_the_keys_is_not_taken_for_it,
     large_rows_still_make_small_transactions,
+    a_hold_that_is_placed_while_a_sweep_waits_is_obeyed,
+    a_hold_that_is_placed_between_two_sweeps_is_obeyed,
+    rows_that_are_restored_between_two_sweeps_stay,
 );
-suite!([postgres] x [table]: a_row_that_the_archive_does_not_take_stays, rows_that_are_restored_meanwhile_stay);
+suite!([postgres] x [table]:
+    only_a_rule_without_where_sweeps_on_one_snapshot,
+    a_row_that_the_archive_does_not_take_stays,
+    a_write_between_the_copy_and_the_delete_is_not_lost,
+);
+
+const QUERY: &str = "select = [{ plugin = 'query', query = 'due=1' }]";
+
+/// As [`due`], but through a plugin.
+fn selected(chunk_size: usize) -> String {
+    due("item", chunk_size).replace("where = 'due = 1'", QUERY)
+}
 
 /// Rows 1 to 30, of which every third is not due.
 async fn items(site: &Site) {
@@ -21,10 +35,29 @@ async fn items(site: &Site) {
          INSERT INTO item SELECT n, sign(n % 3), 'body ' || n FROM {numbers 30}",
     )
     .await;
-    site.configure(&due("item", 100));
+    site.configure(&selected(100));
 }
 
-async fn lone_rows_move_in_one_statement_whatever_their_key(site: Site) {
+/// Makes the catalog and the archive, by archiving row 1.
+async fn warm_up(site: &Site) {
+    site.configure("[rules.old]\ntable = 'item'\nwhere = 'id = 1'");
+    site.run().await;
+    site.configure(&selected(100));
+}
+
+/// A run whose first sweep waits to enter the catalog, while `statements` commit.
+async fn run_behind(site: &Site, statements: &str) -> Tally {
+    site.configure(&format!("[limits]\nlock_timeout = '100s'\n{}", selected(100)));
+    let mut application = site.connect().await;
+    application.execute("BEGIN; LOCK rowvault_meta IN EXCLUSIVE MODE").await;
+    let running = site.start().await;
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'";
+    until("it waits", async || site.count(waiting).await > 0).await;
+    application.execute(&format!("{statements}; COMMIT")).await;
+    running.completed().await.total()
+}
+
+async fn lone_rows_are_swept_whatever_their_key(site: Site) {
     let keys = [
         ("BIGINT PRIMARY KEY", "n - 9223372036854775807 - 2"),
         ("SMALLINT PRIMARY KEY", "n * 1000"),
@@ -37,8 +70,8 @@ async fn lone_rows_move_in_one_statement_whatever_their_key(site: Site) {
              INSERT INTO t{n} SELECT {key}, sign(n % 3), now() - n * interval '1 day' FROM {{numbers 30}}"
         ))
         .await;
-        // The statement by which the full move locks its rows has neither word.
-        let only_sweeps = "due = 1 AND current_query() ~ 'DELETE|LIMIT'";
+        // The statement by which the full move locks its rows has neither word. The brackets keep this test from having them.
+        let only_sweeps = "due = 1 AND current_query() ~ 'DEL[E]TE|LIM[I]T'";
         site.configure(&format!("[rules.r{n}]\ntable = 't{n}'\nwhere = \"{only_sweeps}\""));
         let before = site.dump().await;
 
@@ -67,7 +100,7 @@ async fn held_and_restored_rows_stay(site: Site) {
 
 async fn a_locked_row_is_left_for_later(site: Site) {
     items(&site).await;
-    site.configure(&format!("[limits]\nlock_timeout = '1h'\n{}", due("item", 100)));
+    site.configure(&format!("[limits]\nlock_timeout = '1h'\n{}", selected(100)));
     let mut application = site.connect().await;
     application.execute("BEGIN; SELECT FROM item WHERE id = 20 FOR UPDATE").await;
 
@@ -79,12 +112,11 @@ async fn a_locked_row_is_left_for_later(site: Site) {
 
 async fn a_row_that_changed_stays_and_one_between_the_keys_is_not_taken_for_it(site: Site) {
     items(&site).await;
-    let mut stage = site.stage(&due("item", 100)).await;
-    stage.application.execute("UPDATE item SET due = 1 - due WHERE id IN (5, 6)").await;
+    warm_up(&site).await;
 
-    let total = stage.finish().await.total();
+    let total = run_behind(&site, "UPDATE item SET due = 1 - due WHERE id IN (5, 6)").await;
 
-    assert_eq!((total.moved, counted(&total.kept, Changed, "")), (19, 1));
+    assert_eq!((total.moved, counted(&total.kept, Changed, "")), (18, 1));
     assert_eq!(site.ints("SELECT id FROM item WHERE id BETWEEN 4 AND 7 ORDER BY id").await, [5, 6]);
 }
 
@@ -97,12 +129,26 @@ async fn large_rows_still_make_small_transactions(site: Site) {
     assert!(site.int("SELECT max(records) FROM rowvault_batch").await <= 11);
 }
 
+/// A `where` may read another table, which looks empty to a snapshot from before it was reloaded.
+async fn only_a_rule_without_where_sweeps_on_one_snapshot(site: Site) {
+    items(&site).await;
+    warm_up(&site).await;
+    site.execute("ALTER TABLE rowvault_batch ADD isolation TEXT DEFAULT current_setting('transaction_isolation')")
+        .await;
+    site.configure(&due("item", 100).replace("due = 1", "due = 1 AND id < 10"));
+    site.run().await;
+    site.configure(&selected(100));
+    site.run().await;
+
+    let batches = site.rows("SELECT records, isolation FROM rowvault_batch ORDER BY id OFFSET 1").await;
+    assert_eq!(batches, ["5|read committed", "14|repeatable read"]);
+    site.open().await.assert_verified().await;
+}
+
 async fn a_row_that_the_archive_does_not_take_stays(site: Site) {
     items(&site).await;
-    site.configure("[rules.old]\ntable = 'item'\nwhere = 'id = 1'");
-    site.run().await;
+    warm_up(&site).await;
     site.trigger("swallow", "BEFORE INSERT", "ar_item", "IF NEW.id = 8 THEN RETURN NULL; END IF").await;
-    site.configure(&due("item", 100));
 
     let total = site.try_run().await.unwrap().total();
 
@@ -110,24 +156,57 @@ async fn a_row_that_the_archive_does_not_take_stays(site: Site) {
     assert_eq!(site.ints("SELECT id FROM item WHERE due = 1").await, [8]);
 }
 
-/// The first sweep waits, with no row locked yet, while another run archives its rows and a restore brings them back.
-async fn rows_that_are_restored_meanwhile_stay(site: Site) {
+async fn a_write_between_the_copy_and_the_delete_is_not_lost(site: Site) {
     items(&site).await;
-    site.configure("[rules.old]\ntable = 'item'\nwhere = 'id = 1'");
-    site.run().await;
-    let wait_once = "IF nextval('turn') = 1 THEN PERFORM pg_advisory_xact_lock(1); END IF";
-    site.execute("CREATE SEQUENCE turn; SELECT pg_advisory_lock(1)").await;
-    site.trigger("hesitate", "BEFORE INSERT", "rowvault_batch", wait_once).await;
-    let rule = format!("[limits]\nlock_timeout = '100s'\n{}", due("item", 100));
+    warm_up(&site).await;
+    // A sweep would not wait for a lock.
+    let wait =
+        "PERFORM nextval('copied'); WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.01); END LOOP";
+    site.execute("CREATE SEQUENCE copied; SELECT pg_advisory_lock(1)").await;
+    site.trigger("hesitate", "AFTER INSERT", "ar_item", wait).await;
+    let running = site.start().await;
+    until("it has copied", async || site.int("SELECT is_called::int FROM copied").await == 1).await;
+
+    site.execute("UPDATE item SET body = 'newer' WHERE id = 2; SELECT pg_advisory_unlock(1)").await;
+
+    assert_eq!(running.completed().await.total().moved, 19);
+    assert_eq!(site.archived("item", "id, body").await[1], "2|newer");
+}
+
+async fn a_hold_that_is_placed_while_a_sweep_waits_is_obeyed(site: Site) {
+    items(&site).await;
+    warm_up(&site).await;
+    site.rowvault(&["hold", "add", "case", "item", "--key", "29"]).await.exits(0);
+    site.execute("CREATE TABLE later AS TABLE rowvault_hold; DELETE FROM rowvault_hold").await;
+
+    let total = run_behind(&site, "INSERT INTO rowvault_hold TABLE later").await;
+
+    assert_eq!((total.moved, counted(&total.kept, Held, "case")), (18, 1));
+}
+
+/// A run that stands still after the first of its four chunks, while these commands are given.
+async fn run_around(site: &Site, commands: &'static [&'static [&'static str]]) -> Tally {
+    items(site).await;
+    let rule = selected(5).replace("[rules", "'glide.db.archiving.max_consumer_workers' = 1\n[rules");
     site.configure(&format!("state = 'elsewhere'\n{rule}"));
-    let slow = site.start().await;
-    until("it waits", async || site.int("SELECT is_called::int FROM turn").await == 1).await;
-    site.configure(&rule);
-    site.run().await;
-    site.try_restore_all("old").await;
+    let other = site.clone();
+    let interlude = move |_: &Seen| {
+        other.configure(&rule);
+        commands.iter().for_each(|command| assert!(other.command(command).output().unwrap().status.success()));
+    };
+    site.start_with(RunOptions::default(), interlude).await.completed().await.total()
+}
 
-    site.execute("SELECT pg_advisory_unlock(1)").await;
+async fn a_hold_that_is_placed_between_two_sweeps_is_obeyed(site: Site) {
+    let total = run_around(&site, &[&["hold", "add", "case", "item", "--key", "29"]]).await;
 
-    assert_eq!(counted(&slow.completed().await.total().kept, Restored, ""), 19);
+    assert_eq!((total.moved, counted(&total.kept, Held, "case")), (19, 1));
+    assert_eq!(site.ints("SELECT id FROM item WHERE due = 1").await, [29]);
+}
+
+async fn rows_that_are_restored_between_two_sweeps_stay(site: Site) {
+    let total = run_around(&site, &[&["run"], &["restore", "old", "--all"]]).await;
+
+    assert_eq!((total.moved, counted(&total.kept, Restored, "")), (5, 15));
     assert_eq!(site.count("item").await, 30);
 }

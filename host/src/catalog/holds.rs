@@ -52,6 +52,15 @@ impl Catalog {
         Ok((answers[0].iter().map(hold).collect::<Result<_>>()?, answers[1].iter().map(layout).collect::<Result<_>>()?))
     }
 
+    /// A test that is true for as long as there is no [restraint](Self::restraints) that the session does not see.
+    pub async fn no_new_restraint(&self, session: &mut dyn Session) -> Result<Sql> {
+        let (holds, layouts) = (self.name(&self.tables.hold), self.name(&self.tables.layout));
+        // Neither count ever falls.
+        let count = format!("SELECT (SELECT COUNT(*) FROM {holds}) + COUNT(*) FROM {layouts} WHERE {HAS_RESTORED}");
+        let so_far = session.query(sql![&count]).await?.remove(0).remove(0);
+        Ok(sql!["(", count, ") = ", so_far])
+    }
+
     fn select_holds(&self, filter: &str) -> Sql {
         let columns = "SELECT name, on_table, wording, test, placed_at, placed_by, reason, released_at FROM ";
         sql![columns, self.name(&self.tables.hold), " WHERE ", filter, " ORDER BY id"]

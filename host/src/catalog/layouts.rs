@@ -22,15 +22,6 @@ impl Catalog {
         sql!["SELECT id, body FROM ", self.name(&self.tables.layout), " WHERE ", filter, " ORDER BY id"]
     }
 
-    /// True for as long as no record has been restored from any layout but the `known` ones.
-    pub fn restored_only_from(&self, known: &[Layout]) -> Sql {
-        sql![format!(
-            "(SELECT COUNT(*) FROM {} WHERE {HAS_RESTORED}) = {}",
-            self.name(&self.tables.layout),
-            known.len()
-        )]
-    }
-
     /// Gives `layout` its id: that of its equal among `known`, or a new one.
     pub async fn register(&self, layout: &mut Layout, known: &[Layout]) -> Result<()> {
         if let Some(same) = known.iter().find(|known| Layout { id: known.id, ..layout.clone() } == **known) {

@@ -83,7 +83,11 @@ impl<S: Session + 'static> Session for Attended<S> {
         self.lend().await.execute_together(statements).await
     }
 
-    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<(Vec<Row>, u64)> {
+    async fn pin_to_sweep(&mut self, table: &Table, one_snapshot: bool) -> Result<bool> {
+        self.lend().await.pin_to_sweep(table, one_snapshot).await
+    }
+
+    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Option<Vec<Row>>> {
         self.lend().await.sweep(sweep).await
     }
 

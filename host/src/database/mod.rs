@@ -151,10 +151,17 @@ pub trait Session: Send {
     /// rows would do. Foreign keys are checked at the end or not at all: the caller has done that.
     async fn execute_together(&mut self, statements: Vec<Sql>) -> Result<Vec<u64>>;
 
-    /// Deletes rows and, in the same statement, hands them to the sweep's `insert` or else gives them, in all their
-    /// columns. It counts those handed on. A wait for a lock fails as `Locked` all but at once.
-    async fn sweep(&mut self, _sweep: Sweep<'_>) -> Result<(Vec<Row>, u64)> {
-        anyhow::bail!("this database cannot hand on the rows that it deletes")
+    /// [Pins](Self::pin) a table, in a transaction that has run no query yet. Until the sweep has ended, a wait for a
+    /// lock then fails as `Locked` all but at once. With `one_snapshot`, which makes the sweep faster, the transaction
+    /// sees nothing that is committed from now on.
+    async fn pin_to_sweep(&mut self, _table: &Table, _one_snapshot: bool) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Deletes rows, and hands them to the sweep's `insert` or else gives them, in all their columns. `None` unless it
+    /// has done so with a row for every key, and then the transaction must not commit.
+    async fn sweep(&mut self, _sweep: Sweep<'_>) -> Result<Option<Vec<Row>>> {
+        Ok(None)
     }
 
     /// Inserts one row into a table whose `id` is [`Own::Serial`], and gives that id.
@@ -193,11 +200,11 @@ pub trait Session: Send {
 #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "only PostgreSQL sweeps"))]
 pub struct Sweep<'a> {
     pub table: &'a Table,
-    /// They identify a row. No row is deleted but those that have one of `keys` in them and pass `test`.
+    /// They identify a row. The rows to take have one of `keys` in them, and pass `test`.
     pub columns: &'a [Column],
     pub keys: &'a [Key],
     pub test: Sql,
-    /// Selects the deleted rows from the table's bare name. If every key had one, `_rv_n` numbers them from 1.
+    /// Selects those rows from the table's bare name. If every key had one, `_rv_n` numbers them from 1.
     pub insert: Option<Sql>,
 }
 

@@ -12,7 +12,6 @@ use super::address::Address;
 use super::error::{cannot_connect, classify};
 use super::pooler;
 use super::prepared::Prepared;
-use super::wire::Request;
 use crate::database::pool::Pool;
 use crate::database::{Mode, Options};
 use crate::model::ErrorKind;
@@ -46,8 +45,7 @@ pub struct Connection {
     deadman: String,
     /// Undoes the defaults of this account that are unsafe to write under.
     corrections: String,
-    /// `None` behind a pooler.
-    prepared: Option<Prepared>,
+    pub prepared: Prepared,
 }
 
 impl Server {
@@ -93,7 +91,7 @@ impl Server {
         let idle = if own == 0 { ours } else { ours.min(own.into()) };
         let deadman =
             format!("SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL tcp_user_timeout = {ours}");
-        let prepared = pooler::is_direct(&client, facts.try_get(6)?).await.then(Prepared::default);
+        let prepared = Prepared::new(pooler::is_direct(&client, facts.try_get(6)?).await);
         Ok(Connection { client, driver, schema, unicode, statement_timeout, deadman, corrections, prepared })
     }
 
@@ -122,25 +120,6 @@ impl Server {
 impl Connection {
     pub async fn batch(&self, statements: &str) -> Result<()> {
         self.client.batch_execute(statements).await.map_err(classify)
-    }
-
-    /// Gives the requests the statements that are prepared, and the places of those that are now worth preparing.
-    pub fn equip(&mut self, requests: &mut [Request<'_>], schema_changes: u64) -> Vec<usize> {
-        let Some(prepared) = &mut self.prepared else { return Vec::new() };
-        prepared.expire(schema_changes);
-        (0..requests.len()).filter(|&n| prepared.equip(&mut requests[n])).collect()
-    }
-
-    /// Only within a transaction, whose settings decide how the text is read.
-    pub async fn prepare(&mut self, request: &Request<'_>) -> Result<()> {
-        let statement = self.client.prepare_typed(&request.text, &request.types()).await.map_err(classify)?;
-        self.prepared.iter_mut().for_each(|prepared| prepared.keep(request, statement.clone()));
-        Ok(())
-    }
-
-    /// After an error, which a change of the schema since they were prepared may have caused.
-    pub fn forget_statements(&mut self) {
-        self.prepared.iter_mut().for_each(|prepared| *prepared = Prepared::default());
     }
 
     /// Closes the socket, which rolls back. A server that is `busy` with a statement would notice

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use foldhash::HashMap;
-use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Statement};
 
+use super::error::classify;
 use super::wire::Request;
 
 /// Preparing costs a round trip, which a short command would not win back.
@@ -14,10 +16,11 @@ const MOST_KNOWN: usize = 256;
 /// Parsing fixes what `'today'` means in an operator's `where`, and a plan can outlive its table's size.
 const LIFETIME: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Prepared {
+    /// False behind a pooler, where the next transaction may meet another backend.
+    possible: bool,
     known: HashMap<(String, Vec<Type>), Known>,
-    since: Option<Instant>,
+    since: Instant,
     schema_changes: u64,
 }
 
@@ -28,26 +31,42 @@ struct Known {
 }
 
 impl Prepared {
-    pub fn expire(&mut self, schema_changes: u64) {
-        let is_fresh = self.since.is_some_and(|since| since.elapsed() < LIFETIME);
-        if !is_fresh || self.known.len() >= MOST_KNOWN || self.schema_changes != schema_changes {
-            *self = Self { known: HashMap::default(), since: Some(Instant::now()), schema_changes };
-        }
+    pub fn new(possible: bool) -> Self {
+        Self { possible, known: HashMap::default(), since: Instant::now(), schema_changes: 0 }
     }
 
-    /// Counts a use. Gives the request its statement if it has one, and else tells whether it has now earned one.
-    pub fn equip(&mut self, request: &mut Request<'_>) -> bool {
-        // The server may come to plan it without its values. Writes go by key or address, but a rule's test does not.
-        if request.text.starts_with("SELECT ") && !request.types().is_empty() {
-            return false;
+    /// Gives the requests the statements that are prepared, and the places of those that are now worth preparing.
+    pub fn equip(&mut self, requests: &mut [Request<'_>], schema_changes: u64) -> Vec<usize> {
+        if self.since.elapsed() >= LIFETIME || self.known.len() >= MOST_KNOWN || self.schema_changes != schema_changes {
+            *self = Self { schema_changes, ..Self::new(self.possible) };
         }
-        let known = self.known.entry((request.text.clone(), request.types())).or_default();
-        known.uses += 1;
-        request.statement.clone_from(&known.statement);
-        known.uses == WORTH_PREPARING
+        let mut frequent = Vec::new();
+        for (n, request) in requests.iter_mut().enumerate() {
+            // The server may come to plan it without its values. Writes go by key or address, but a rule's test does not.
+            let needs_own_plan = request.text.starts_with("SELECT ") && !request.types().is_empty();
+            if self.possible && !needs_own_plan {
+                let known = self.entry(request);
+                known.uses += 1;
+                request.statement.clone_from(&known.statement);
+                frequent.extend((known.uses == WORTH_PREPARING).then_some(n));
+            }
+        }
+        frequent
     }
 
-    pub fn keep(&mut self, request: &Request<'_>, statement: Statement) {
-        self.known.entry((request.text.clone(), request.types())).or_default().statement = Some(statement);
+    /// Only within a transaction, whose settings decide how the text is read.
+    pub async fn add(&mut self, client: &Client, request: &Request<'_>) -> Result<()> {
+        let statement = client.prepare_typed(&request.text, &request.types()).await.map_err(classify)?;
+        self.entry(request).statement = Some(statement);
+        Ok(())
+    }
+
+    /// After an error, which a change of the schema since they were prepared may have caused.
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    fn entry(&mut self, request: &Request<'_>) -> &mut Known {
+        self.known.entry((request.text.clone(), request.types())).or_default()
     }
 }

@@ -27,6 +27,8 @@ pub struct PostgresSession {
     /// The connection comes from the pool, and has not yet shown that it is alive.
     untried: bool,
     in_transaction: bool,
+    /// It writes under REPEATABLE READ.
+    one_snapshot: bool,
     /// Statements that go ahead of the next one.
     postponed: String,
     /// A statement was sent and not answered, which outlasts a call only if that was cancelled.
@@ -43,7 +45,17 @@ impl PostgresSession {
             None => (Some(server.connect().await?), false),
         };
         let (server, dialect, postponed) = (Arc::clone(server), Arc::clone(dialect), String::new());
-        Ok(Self { server, dialect, connection, mode, untried, in_transaction: false, postponed, busy: false })
+        Ok(Self {
+            server,
+            dialect,
+            connection,
+            mode,
+            untried,
+            in_transaction: false,
+            one_snapshot: false,
+            postponed,
+            busy: false,
+        })
     }
 
     fn connection(&self) -> &Connection {
@@ -92,7 +104,8 @@ impl PostgresSession {
         let after = if self.mode == Mode::Glance { "ROLLBACK" } else { "" };
         let mut requests: Vec<Request<'_>> = statements.iter().map(Request::new).collect();
         let changes = self.server.schema_changes.load(Relaxed);
-        let frequent = if self.mode == Mode::Write { connection.equip(&mut requests, changes) } else { Vec::new() };
+        let frequent =
+            if self.mode == Mode::Write { connection.prepared.equip(&mut requests, changes) } else { Vec::new() };
 
         let batch = async |text: &str| if text.is_empty() { Ok(()) } else { connection.batch(text).await };
         let answers: Vec<_> = requests.iter().map(|request| request.run(&connection.client)).collect();
@@ -101,11 +114,11 @@ impl PostgresSession {
         let mut outcome = began.and(answers.into_iter().collect());
         for n in frequent {
             if outcome.is_ok() {
-                outcome = connection.prepare(&requests[n]).await.and(outcome);
+                outcome = connection.prepared.add(&connection.client, &requests[n]).await.and(outcome);
             }
         }
         if outcome.is_err() {
-            connection.forget_statements();
+            connection.prepared.forget();
         }
         self.busy = false;
         self.in_transaction = self.mode != Mode::Glance || ended.is_err();
@@ -123,6 +136,27 @@ impl PostgresSession {
         (self.busy, self.in_transaction) = (false, committed.is_err());
         let rows = answers.into_iter().map(|answer| Ok(answer?.0)).collect::<Result<_>>()?;
         committed.map(|()| rows)
+    }
+
+    /// [`Session::pin`], with `settings` made between the locks and the first query.
+    async fn pin_and_set(&mut self, tables: &[&Table], settings: &str) -> Result<bool> {
+        // Only ROW EXCLUSIVE keeps out new triggers and foreign keys, and it takes a right to write.
+        let writes = self.mode == Mode::Write;
+        let lock = |table: &&Table| {
+            let mode =
+                if writes && table.missing_grants.to_update.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
+            format!("LOCK TABLE {} IN {mode} MODE;", self.dialect.reach(table))
+        };
+        let locks: String = tables.iter().map(lock).collect();
+        let stamps = describe::restamps(&self.dialect, tables);
+        let current = match self.run_one(&(locks + settings), stamps).await {
+            Ok((rows, _)) => tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp)),
+            // A table is gone, or is a table no longer.
+            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => false,
+            Err(error) => return Err(error),
+        };
+        self.server.schema_changes.fetch_add(u64::from(!current), Relaxed);
+        Ok(current)
     }
 
     async fn end(&mut self, statements: &str) -> Result<()> {
@@ -180,10 +214,18 @@ impl Session for PostgresSession {
         Ok(rows.iter().flatten().filter_map(Value::as_int).map(i64::unsigned_abs).collect())
     }
 
-    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Answer> {
-        let answer = self.run_one(sweep::SETTINGS, sweep::statement(&self.dialect, sweep)).await;
+    async fn pin_to_sweep(&mut self, table: &Table, one_snapshot: bool) -> Result<bool> {
+        let settings = [sweep::SETTINGS, if one_snapshot { sweep::ONE_SNAPSHOT } else { "" }].concat();
+        let current = self.pin_and_set(&[table], &settings).await?;
+        self.one_snapshot = one_snapshot;
+        Ok(current)
+    }
+
+    async fn sweep(&mut self, sweep: Sweep<'_>) -> Result<Option<Vec<Row>>> {
+        let keys = sweep.keys.len() as u64;
+        let mut answers = self.run("", &sweep::statements(&self.dialect, sweep, self.one_snapshot)).await?;
         self.postponed = self.server.timeouts(self.connection(), self.mode) + ";";
-        answer
+        Ok(answers.iter().all(|(_, count)| *count == keys).then(|| answers.remove(0).0))
     }
 
     async fn insert_id(&mut self, insert: Sql) -> Result<i64> {
@@ -203,23 +245,7 @@ impl Session for PostgresSession {
     }
 
     async fn pin(&mut self, tables: &[&Table]) -> Result<bool> {
-        // Only ROW EXCLUSIVE keeps out new triggers and foreign keys, and it takes a right to write.
-        let writes = self.mode == Mode::Write;
-        let lock = |table: &&Table| {
-            let mode =
-                if writes && table.missing_grants.to_update.is_empty() { "ROW EXCLUSIVE" } else { "ACCESS SHARE" };
-            format!("LOCK TABLE {} IN {mode} MODE;", self.dialect.reach(table))
-        };
-        let locks: String = tables.iter().map(lock).collect();
-        let stamps = describe::restamps(&self.dialect, tables);
-        let current = match self.run_one(&locks, stamps).await {
-            Ok((rows, _)) => tables.iter().map(|table| table.stamp.clone()).eq(rows.iter().map(describe::stamp)),
-            // A table is gone, or is a table no longer.
-            Err(error) if ErrorKind::of(&error) == ErrorKind::Config => false,
-            Err(error) => return Err(error),
-        };
-        self.server.schema_changes.fetch_add(u64::from(!current), Relaxed);
-        Ok(current)
+        self.pin_and_set(tables, "").await
     }
 
     /// Waiters for a table lock form a queue, which those who share a row lock do not.

@@ -45,12 +45,16 @@ impl Walk<'_> {
         }
     }
 
+    /// True of the rows that pass `filter` and are still to come.
+    fn rest(&self, filter: &Sql, after: Option<&Key>) -> Sql {
+        let later = after.map(|key| self.dialect.after(self.table, self.columns, key));
+        render::all(later.into_iter().chain([sql!["(", filter, ")"]]).collect())
+    }
+
     /// Has the keys sent as one string of bytes, which costs both sides far less than a row for each.
     async fn integers(&self, session: &mut PostgresSession, filter: Sql, after: Option<&Key>) -> Result<Vec<Key>> {
         let Self { dialect, table, columns, limit, .. } = *self;
-        let rest = after.map(|key| dialect.after(table, columns, key));
-        let filter = render::all(rest.into_iter().chain([sql!["(", filter, ")"]]).collect());
-        let keys = render::first_keys(dialect, table, columns, filter, limit);
+        let keys = render::first_keys(dialect, table, columns, self.rest(&filter, after), limit);
         let rows =
             session.query(sql!["SELECT string_agg(int8send(key), '') FROM (", keys, ") AS _rv_keys(key)"]).await?;
         let Value::Bytes(bytes) = &rows[0][0] else { return Ok(Vec::new()) };
@@ -71,10 +75,8 @@ impl Walk<'_> {
         let start = |page| sql![Value::from(wire::tid_text(wire::tid(page, 0))), "::tid"];
         let mut keys = Vec::new();
         while first < pages && keys.len() < self.limit {
-            let rest = after.map(|key| self.dialect.after(self.table, self.columns, key));
-            let rest = render::all(rest.into_iter().chain([sql!["(", self.filter, ")"]]).collect());
             let range = sql![&ctid, " >= ", start(first), " AND ", &ctid, " < ", start(pages.min(first + window))];
-            let filter = sql![range, " AND ", render::opaque(rest)];
+            let filter = sql![range, " AND ", render::opaque(self.rest(self.filter, after))];
             let select = render::first_keys(self.dialect, self.table, self.columns, filter, self.limit - keys.len());
             match session.query(select).await {
                 Err(error) if timed_out(session, &error) && window > 1 => most = window / 2,

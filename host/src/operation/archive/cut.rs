@@ -11,7 +11,7 @@ use crate::catalog;
 use crate::config::Action;
 use crate::database::Picked;
 use crate::engine::{Deferred, Outcome};
-use crate::model::{ReasonCode, RecordId, Share, record_ids};
+use crate::model::{ReasonCode, RecordId, Share};
 use crate::operation::tree::Edge;
 use crate::store::{Batch, BatchPart, Rows};
 
@@ -176,11 +176,6 @@ impl Cut {
             records: self.records.len() as u64,
             rows: recipe.archived.iter().map(|&table| self.count(graph, table, true)).collect(),
         }
-    }
-
-    /// The ids of the records, if they go into this batch.
-    pub fn ids(&self, batch: i64) -> Vec<RecordId> {
-        record_ids(batch, self.records.len())
     }
 
     /// The rows of one table that the store takes, by record.

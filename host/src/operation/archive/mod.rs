@@ -43,7 +43,7 @@ use super::{Errand, MOST_ROWS, links};
 use crate::catalog::{Catalog, spell_records};
 use crate::database::{Mode, Session};
 use crate::engine::{Job, Outcome};
-use crate::model::{ErrorKind, Key, Row, Table};
+use crate::model::{ErrorKind, Key, Row, Table, record_ids};
 use crate::store::{Intake, Receipt};
 
 /// Moves the records of one rule out of one table.
@@ -54,7 +54,6 @@ pub(super) struct Mover {
     walk: String,
     /// Replaced when the schema changes under a run.
     ready: Mutex<Arc<Ready>>,
-    rest: sweep::Rest,
 }
 
 #[async_trait]
@@ -83,7 +82,8 @@ impl Job for Mover {
         // A plugin or an upload may be slow, so where one writer shuts out all others they work on a
         // snapshot, and what they did stands only if the records are still the same under the write lock.
         let on_snapshot = (recipe.asks_plugins() || ready.stages()) && self.errand.database().has_one_writer();
-        let (session, graph, cut, staged) = if on_snapshot {
+        let mut beforehand = None;
+        if on_snapshot {
             let (snapshot, judged) = self.gather(&ready, keys, Locking::None).await?;
             snapshot.rollback().await;
             let cut = decide(&self.errand, recipe, &judged).await?;
@@ -91,26 +91,29 @@ impl Job for Mover {
                 return Ok(cut.outcome(recipe, &judged, keys.len()));
             }
             let staged = self.stage_cut(&ready, &judged, &cut).await?;
-            let (session, graph) = self.lock(&ready, keys).await?;
-            if graph != judged {
-                session.rollback().await;
-                return Err(ErrorKind::Changed.error("it changed while it was being judged or written"));
-            }
-            (session, graph, cut, staged)
-        } else {
-            let (session, graph) = self.lock(&ready, keys).await?;
-            let cut = decide(&self.errand, recipe, &graph).await?;
-            let staged = self.stage_cut(&ready, &graph, &cut).await?;
-            (session, graph, cut, staged)
-        };
-
-        let outcome = cut.outcome(recipe, &graph, keys.len());
-        if cut.records.is_empty() {
-            session.rollback().await;
-        } else {
-            self.carry_out(session, &ready, &graph, &cut, staged, &outcome).await?;
+            beforehand = Some((judged, cut, staged));
         }
-        Ok(outcome)
+
+        let (mut session, graph) = self.lock(&ready, keys).await?;
+        let moved = async {
+            let (cut, staged) = match beforehand {
+                Some((judged, cut, staged)) if judged == graph => (cut, staged),
+                Some(_) => return Err(ErrorKind::Changed.error("it changed while it was being judged or written")),
+                None => {
+                    let cut = decide(&self.errand, recipe, &graph).await?;
+                    let staged = self.stage_cut(&ready, &graph, &cut).await?;
+                    (cut, staged)
+                }
+            };
+            let batch = if cut.records.is_empty() {
+                None
+            } else {
+                self.carry_out(&mut *session, &ready, &graph, &cut, staged).await?
+            };
+            Ok((cut.outcome(recipe, &graph, keys.len()), batch))
+        };
+        let moved = moved.await;
+        self.end(session, moved).await
     }
 }
 
@@ -165,58 +168,68 @@ impl Mover {
         current
     }
 
+    /// Gives the batch, of which a purge has none.
     async fn carry_out(
         &self,
-        mut session: Box<dyn Session>,
+        session: &mut dyn Session,
         ready: &Ready,
         graph: &Graph,
         cut: &Cut,
         staged: Option<StagedBatch>,
-        outcome: &Outcome,
-    ) -> Result<()> {
+    ) -> Result<Option<i64>> {
         let (recipe, catalog, dialect) = (&ready.recipe, &self.catalog, self.errand.database().dialect());
-        let mut entry = self.errand.entry(if recipe.rule.purge { "purge" } else { "archive" }, Some(&self.rule));
-        entry.counts = (&outcome.tally).into();
-
-        let receipt = match &ready.intake {
+        let (batch, receipt) = match &ready.intake {
             Some((layout, intake)) => {
-                let share = cut.share(recipe, graph);
-                let (batch, at) = match staged.as_ref().map(|staged| (staged.batch, staged.archived_at)) {
-                    Some((batch, at)) => {
-                        catalog.fill_batch(&mut *session, batch, &share).await.map(|()| (batch, at))?
-                    }
-                    None => {
-                        let now = Timestamp::now();
-                        (catalog.add_batch(&mut *session, layout, &self.errand.run, now, &share).await?, now)
+                let (share, now) = (cut.share(recipe, graph), Timestamp::now());
+                let (id, at) = match &staged {
+                    Some(staged) => (staged.batch, staged.archived_at),
+                    None => (catalog.add_batch(session, layout, &self.errand.run, now, &share).await?, now),
+                };
+                let ids = record_ids(id, cut.records.len());
+                links::save(catalog, session, dialect, &recipe.tree, cut.links(recipe, graph, &ids)).await?;
+                let batch = cut.batch(recipe, graph, &ids, at);
+                let dangling = dangling::find(&self.errand, session, recipe, &batch).await?;
+                catalog.note_dangling(session, &dangling).await?;
+                let receipt = match intake {
+                    Intake::Direct(copier) => copier.copy(session, batch).await?,
+                    Intake::Staged(_) => {
+                        staged.context("a batch was not staged")?.commit(catalog, session, &share).await?
                     }
                 };
-                let ids = cut.ids(batch);
-                entry.record_ids = spell_records(&ids);
-                links::save(catalog, &mut *session, dialect, &recipe.tree, cut.links(recipe, graph, &ids)).await?;
-                let batch = cut.batch(recipe, graph, &ids, at);
-                let dangling = dangling::find(&self.errand, &mut *session, recipe, &batch).await?;
-                catalog.note_dangling(&mut *session, &dangling).await?;
-                match intake {
-                    Intake::Direct(copier) => copier.copy(&mut *session, batch).await?,
-                    Intake::Staged(_) => {
-                        staged.context("a batch was not staged")?.files.commit(&mut *session, &share).await?
-                    }
-                }
+                (Some(id), receipt)
             }
-            None => Receipt::for_purge(),
+            None => (None, Receipt::for_purge()),
         };
         for table in 0..recipe.tree.tables.len() {
             let deleted = cut.rows(graph, table).filter(|(_, fate)| !fate.archived).map(|(node, _)| node);
             let deleted = cut::picked(recipe, graph, table, deleted);
-            links::forget(catalog, &mut *session, links::Doomed::Live(dialect, &deleted)).await?;
+            links::forget(catalog, session, links::Doomed::Live(dialect, &deleted)).await?;
         }
-        remove::remove(&mut *session, dialect, recipe, graph, cut, receipt).await?;
+        remove::remove(session, dialect, recipe, graph, cut, receipt).await?;
 
         let marks = cut.spent_marks(graph);
         if !marks.is_empty() {
-            catalog.unmark(&mut *session, &marks).await?;
+            catalog.unmark(session, &marks).await?;
         }
-        self.errand.commit(catalog, session, entry).await
+        Ok(batch)
+    }
+
+    /// Logs and commits what has `moved` into a batch, or with none was purged. Otherwise it rolls back, and waits for
+    /// that: a session that is only dropped could still have its rows locked at the next try.
+    async fn end(&self, session: Box<dyn Session>, moved: Result<(Outcome, Option<i64>)>) -> Result<Outcome> {
+        let (outcome, batch) = match moved {
+            Ok((outcome, batch)) if outcome.tally.moved > 0 => (outcome, batch),
+            nothing => {
+                session.rollback().await;
+                return nothing.map(|(outcome, _)| outcome);
+            }
+        };
+        let mut entry = self.errand.entry(if batch.is_some() { "archive" } else { "purge" }, Some(&self.rule));
+        entry.counts = (&outcome.tally).into();
+        if let Some(batch) = batch {
+            entry.record_ids = spell_records(&record_ids(batch, outcome.tally.moved as usize));
+        }
+        self.errand.commit(&self.catalog, session, entry).await.map(|()| outcome)
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
 
+use super::sweep::Stance;
 use super::{Mover, Recipe, advice};
 use crate::catalog::Catalog;
 use crate::config::{Location, Rule, Schedule};
@@ -20,6 +22,7 @@ pub struct Ready {
     pub recipe: Recipe,
     /// `None` for a purge.
     pub intake: Option<(Layout, Intake)>,
+    pub stance: Mutex<Stance>,
 }
 
 /// Archives by the named rules, or by all active ones, but for those that another run has.
@@ -140,14 +143,15 @@ impl Recipe {
 
 impl Ready {
     async fn new(errand: &Errand, catalog: &Catalog, mut recipe: Recipe) -> Result<Self> {
-        let Some(mut layout) = recipe.layout() else { return Ok(Self { recipe, intake: None }) };
+        let stance = Stance::Resting(0).into();
+        let Some(mut layout) = recipe.layout() else { return Ok(Self { recipe, intake: None, stance }) };
         let known = catalog.layouts(&mut *errand.begin(Mode::Glance).await?).await?;
         catalog.register(&mut layout, &known).await?;
         let intake = errand.store(&layout)?.prepare(&layout, &recipe.tree.at(&recipe.archived)).await?;
         if let Intake::Staged(_) = intake {
             recipe.read_archived_rows();
         }
-        Ok(Self { recipe, intake: Some((layout, intake)) })
+        Ok(Self { recipe, intake: Some((layout, intake)), stance })
     }
 
     pub fn stages(&self) -> bool {
@@ -163,7 +167,6 @@ impl Mover {
             rule: recipe.rule.name.clone(),
             walk: recipe.walk(),
             ready: Arc::new(Ready::new(errand, catalog, recipe).await?).into(),
-            rest: Default::default(),
         })
     }
 

@@ -7,15 +7,24 @@ use super::Mover;
 use super::cut::Cut;
 use super::graph::Graph;
 use super::setup::Ready;
-use crate::database::Mode;
-use crate::model::Share;
-use crate::store::{Intake, Rows, Staged};
+use crate::catalog::Catalog;
+use crate::database::{Mode, Session};
+use crate::model::{Share, record_ids};
+use crate::store::{Intake, Receipt, Rows, Staged};
 
 /// A batch whose files are durable, and that is in no archive yet.
 pub struct StagedBatch {
     pub batch: i64,
     pub archived_at: Timestamp,
-    pub files: Box<dyn Staged>,
+    files: Box<dyn Staged>,
+}
+
+impl StagedBatch {
+    /// Keeps the batch, which `share` counts, if and only if the session's transaction commits.
+    pub async fn commit(self, catalog: &Catalog, session: &mut dyn Session, share: &Share) -> Result<Receipt> {
+        catalog.fill_batch(session, self.batch, share).await?;
+        self.files.commit(session, share).await
+    }
 }
 
 impl Mover {
@@ -39,6 +48,6 @@ impl Mover {
         if cut.records.is_empty() {
             return Ok(None);
         }
-        self.stage(ready, |batch| cut.values(&ready.recipe, graph, &cut.ids(batch))).await
+        self.stage(ready, |batch| cut.values(&ready.recipe, graph, &record_ids(batch, cut.records.len()))).await
     }
 }
