@@ -6,10 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::run::{Run, State};
-use super::walk::{PAGE, Walk};
+use super::walk::Walk;
 use super::{brakes, rounds};
 use crate::model::{Key, Stop, Value};
 
+/// So many records wait, so that consumers have work while the walk crosses a stretch that has no candidates.
+const READ_AHEAD: usize = 40_000;
 /// Keeps the ledger small when chunks are tiny.
 const MOST_WAITING_CHUNKS: usize = 500;
 /// The name of the cursor that tells which of a rule's jobs starts the next pass.
@@ -47,10 +49,9 @@ pub async fn produce(run: Arc<Run>) -> Result<()> {
     Ok(())
 }
 
-/// About a page of records waits, so that consumers have work while the next page is read.
 pub fn has_room(run: &Run, state: &State) -> bool {
     let (chunks, records) = state.queue.waiting().fold((0, 0), |sum, chunk| (sum.0 + 1, sum.1 + chunk.keys.len()));
-    chunks < run.properties.max_consumer_workers || (records < PAGE && chunks < MOST_WAITING_CHUNKS)
+    chunks < run.properties.max_consumer_workers || (records < READ_AHEAD && chunks < MOST_WAITING_CHUNKS)
 }
 
 /// One rule's supply of chunks.

@@ -9,7 +9,7 @@ use super::run::Run;
 use crate::model::{ErrorKind, Key};
 
 /// About the most keys to ask for at once, however large a pass is.
-pub const PAGE: usize = 10_000;
+const PAGE: usize = 10_000;
 
 pub struct Walk {
     pub job: usize,
