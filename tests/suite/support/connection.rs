@@ -162,6 +162,14 @@ impl Connection {
         self.ints(sql).await[0]
     }
 
+    /// The id and the state of each MySQL session in `database`.
+    pub async fn sessions(&mut self, database: &str) -> Vec<(String, String)> {
+        // `information_schema.processlist` fails while any session's statement has an emoji in it.
+        let rows = self.try_cells("SHOW PROCESSLIST").await.unwrap();
+        let own = rows.into_iter().filter(|row| row[3].as_deref() == Some(database));
+        own.map(|mut row| (row[0].take().unwrap(), row[6].take().unwrap_or_default())).collect()
+    }
+
     /// The tables of the default schema, by name.
     pub async fn tables(&mut self) -> Vec<String> {
         let sql = self.database.pick(

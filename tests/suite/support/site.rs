@@ -49,7 +49,7 @@ impl Site {
         let mut server = Connection::open(&server).await;
         let name = &self.name;
         if self.database == Database::Mysql {
-            for id in server.ints(&format!("SELECT id FROM information_schema.processlist WHERE db = '{name}'")).await {
+            for (id, _) in server.sessions(name).await {
                 // It may have ended by itself.
                 server.try_execute(&format!("KILL {id}")).await.ok();
             }

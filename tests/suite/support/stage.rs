@@ -6,7 +6,7 @@ use rowvault::{Progress, Report, RunOptions};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-use super::{Connection, Site, until};
+use super::{Connection, Database, Site, until};
 
 /// A run whose records are queued, and whose first transaction waits for the application's.
 pub struct Stage {
@@ -55,12 +55,14 @@ impl Stage {
         let (site, name) = (&self.site, &self.site.name);
         let close = format!("DO GET_LOCK('{name}', 100); COMMIT");
         self.application.execute(site.database.pick("", "SELECT pg_advisory_lock(1); COMMIT", &close)).await;
-        let waiting = site.database.pick(
-            "",
-            "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'",
-            "information_schema.processlist WHERE db = database() AND state = 'User lock'",
-        );
-        until("the run waits at the turnstile", async || site.count(waiting).await > 0).await;
+        let mut observer = site.connect().await;
+        let waits = async || match site.database {
+            Database::Mysql => observer.sessions(name).await.iter().any(|(_, state)| state == "User lock"),
+            _ => {
+                site.count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'").await > 0
+            }
+        };
+        until("the run waits at the turnstile", waits).await;
     }
 
     /// Commits what the application did, and lets the run end.
